@@ -6,7 +6,7 @@ use crate::measure::moment_when;
 use crate::options::Options;
 use crate::report::{Report, seconds};
 use crate::site::{PRODUCT_RULE, Site, restock_one};
-use crate::support::{Daemon, Database, Relay, wait_for};
+use crate::support::{Cache, Daemon, Database, Relay, wait_for};
 
 struct Scene {
     leader: Daemon,
@@ -34,7 +34,7 @@ pub fn run(site: &Site, options: &Options) {
         site.cache.call::<()>(&["FLUSHALL"]);
         let (to_db, to_cache) = (Relay::to(site.mysql.db.port()), Relay::to(site.cache.port()));
         let (db_url, cache_url) = (Database::url_at(to_db.port()), format!("redis://127.0.0.1:{}", to_cache.port()));
-        let [leader, mut standby] = [(); 2].map(|()| Daemon::between(&db_url, &cache_url, PRODUCT_RULE));
+        let [leader, mut standby] = [(); 2].map(|()| Daemon::between(&db_url, &cache_url, &[PRODUCT_RULE]));
         let mut scene = Scene { leader: leader.started(), to_db, to_cache };
         if with_standby {
             standby.spawn();

@@ -49,7 +49,7 @@ impl Site {
     /// A daemon between MySQL and a cache that has just been emptied. It is not started yet.
     pub fn daemon(&self, sections: &str) -> Daemon {
         self.cache.call::<()>(&["FLUSHALL"]);
-        Daemon::between(&self.mysql.url(), &self.cache.url(), sections)
+        Daemon::between(&self.mysql.url(), &self.cache.url(), &[sections])
     }
 }
 

@@ -46,7 +46,7 @@ impl<'a> Contender<'a> {
             }
         }
         flush(nodes);
-        let mut daemon = Daemon::between(&mysql_url, &redis_url, &(case.rules)(rows)).started();
+        let mut daemon = Daemon::between(&mysql_url, &redis_url, &[&(case.rules)(rows)]).started();
         assert_eq!(daemon.stop(), 0);
         let checkpoint = fs::read(daemon.checkpoint_file()).expect("a checkpoint");
         let marker = if case.link == Link::Cluster { None } else { nodes[0].call(&["DUMP", MARKER]) };

@@ -14,7 +14,7 @@ use crate::leases::{Protocol, connect};
 use crate::lock::{Mode, locked};
 use crate::measure::timed;
 use crate::site::{Site, restock_one};
-use crate::support::{Redis, query};
+use crate::support::{Cache, Redis, query};
 
 pub const ROWS: u64 = 400;
 const READERS: u64 = 32;

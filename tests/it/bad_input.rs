@@ -2,8 +2,7 @@
 
 use std::fs;
 
-use crate::case::{ONE_OF_EACH, covered_among, with_shared_shop};
-use crate::support::{Daemon, Flavor, PASSWORD, PRODUCT_RULE, Shop};
+use crate::support::{Daemon, Flavor, ONE_OF_EACH, PASSWORD, PRODUCT_RULE, Shop, expect_words};
 
 const NEEDS_A_PERSON: i32 = 78;
 
@@ -13,9 +12,7 @@ fn expect_refusal(daemon: &Daemon, words: &[&str]) {
     let output = daemon.cli(&["run"]);
     let said = &output.stderr;
     assert_eq!(output.code, NEEDS_A_PERSON, "{said}");
-    for word in words {
-        assert!(said.to_lowercase().contains(&word.to_lowercase()), "{word:?} is missing from: {said}");
-    }
+    expect_words(said, words);
     assert!(!said.contains(PASSWORD) && !output.stdout.contains(PASSWORD), "a password is shown: {said}");
 }
 
@@ -24,10 +21,9 @@ macro_rules! refusals {
     ($($name:ident: $config:expr => $words:expr;)*) => {$(
         #[test]
         fn $name() {
-            with_shared_shop(Flavor::MySql84, false, |shop| {
-                let config = $config.replace("MYSQL", &shop.db.url()).replace("REDIS", &shop.cache.url());
-                expect_refusal(&Daemon::new(&config), &$words);
-            });
+            let shop = Shop::shared(Flavor::MySql84, &[]);
+            let config = $config.replace("MYSQL", &shop.db.url()).replace("REDIS", &shop.cache.url());
+            expect_refusal(&Daemon::new(&config), &$words);
         }
     )*};
 }
@@ -81,31 +77,29 @@ fn missing_config_file() {
 #[test]
 fn wrong_mysql_password() {
     for flavor in Flavor::covered() {
-        with_shared_shop(flavor, false, |shop| {
-            let url = shop.db.url().replace('@', "-not@");
-            expect_refusal(&Daemon::between(&url, &shop.cache.url(), PRODUCT_RULE), &["denied", "password"]);
-        });
+        let shop = Shop::shared(flavor, &[]);
+        let url = shop.db.url().replace('@', "-not@");
+        expect_refusal(&Daemon::between(&url, &shop.cache.url(), &[PRODUCT_RULE]), &["denied", "password"]);
     }
 }
 
 #[test]
 fn wrong_or_missing_redis_password() {
-    with_shared_shop(Flavor::MySql84, false, |shop| {
-        shop.cache.call::<()>(&["CONFIG", "SET", "requirepass", "another"]);
-        for url in [shop.cache.url().replace("//", &format!("//:{PASSWORD}@")), shop.cache.url()] {
-            expect_refusal(&Daemon::between(&shop.db.url(), &url, PRODUCT_RULE), &["redis", "password"]);
-        }
-    });
+    let shop = Shop::shared(Flavor::MySql84, &[]);
+    shop.cache.call::<()>(&["CONFIG", "SET", "requirepass", "another"]);
+    for url in [shop.cache.url().replace("//", &format!("//:{PASSWORD}@")), shop.cache.url()] {
+        expect_refusal(&Daemon::between(&shop.db.url(), &url, &[PRODUCT_RULE]), &["redis", "password"]);
+    }
 }
 
 #[test]
 fn each_missing_grant() {
-    for flavor in covered_among(ONE_OF_EACH) {
-        let shop = Shop::open(flavor);
+    for flavor in Flavor::covered_among(ONE_OF_EACH) {
+        let shop = Shop::alone(flavor, &[]);
         for grant in ["SELECT", "REPLICATION SLAVE", "REPLICATION CLIENT"] {
             println!("on {flavor}, without {grant}");
             shop.sql(&format!("REVOKE {grant} ON *.* FROM unstale@localhost"));
-            expect_refusal(&shop.daemon(PRODUCT_RULE), &[grant]);
+            expect_refusal(&shop.daemon(&[PRODUCT_RULE]), &[grant]);
             shop.sql(&format!("GRANT {grant} ON *.* TO unstale@localhost"));
         }
     }
@@ -119,34 +113,32 @@ fn a_binlog_that_does_not_hold_the_rows() {
         ("--binlog-format=MIXED", &["binlog_format", "MIXED", "ROW"]),
         ("--binlog-ignore-db=shop", &["binlog", "shop"]),
     ];
-    for flavor in covered_among(ONE_OF_EACH) {
+    for flavor in Flavor::covered_among(ONE_OF_EACH) {
         for (flag, words) in settings {
             println!("on {flavor}, with {flag}");
-            expect_refusal(&Shop::open_with(flavor, &[flag]).daemon(PRODUCT_RULE), words);
+            expect_refusal(&Shop::alone(flavor, &[flag]).daemon(&[PRODUCT_RULE]), words);
         }
     }
 }
 
 #[test]
 fn a_damaged_checkpoint_is_refused_and_left_as_it_is() {
-    with_shared_shop(Flavor::MySql84, false, |shop| {
-        let mut daemon = shop.daemon(PRODUCT_RULE).started();
-        daemon.stop();
-        let saved = fs::read(daemon.checkpoint_file()).unwrap();
-        for damaged in [&saved[..saved.len() / 2], b"", b"\xff\0garbage"] {
-            fs::write(daemon.checkpoint_file(), damaged).unwrap();
-            expect_refusal(&daemon, &["unstale.checkpoint"]);
-            assert_eq!(fs::read(daemon.checkpoint_file()).unwrap(), damaged);
-        }
-    });
+    let shop = Shop::shared(Flavor::MySql84, &[]);
+    let mut daemon = shop.daemon(&[PRODUCT_RULE]).started();
+    daemon.stop();
+    let saved = fs::read(daemon.checkpoint_file()).unwrap();
+    for damaged in [&saved[..saved.len() / 2], b"", b"\xff\0garbage"] {
+        fs::write(daemon.checkpoint_file(), damaged).unwrap();
+        expect_refusal(&daemon, &["unstale.checkpoint"]);
+        assert_eq!(fs::read(daemon.checkpoint_file()).unwrap(), damaged);
+    }
 }
 
 #[test]
 fn an_http_port_that_is_taken() {
-    with_shared_shop(Flavor::MySql84, false, |shop| {
-        let daemon = shop.daemon(PRODUCT_RULE);
-        let _squatter = std::net::TcpListener::bind(("127.0.0.1", daemon.port())).unwrap();
-        let output = daemon.cli(&["run"]);
-        assert!(output.code > 0 && output.stderr.contains(&daemon.port().to_string()), "{output:?}");
-    });
+    let shop = Shop::shared(Flavor::MySql84, &[]);
+    let daemon = shop.daemon(&[PRODUCT_RULE]);
+    let _squatter = std::net::TcpListener::bind(("127.0.0.1", daemon.port())).unwrap();
+    let output = daemon.cli(&["run"]);
+    assert!(output.code > 0 && output.stderr.contains(&daemon.port().to_string()), "{output:?}");
 }

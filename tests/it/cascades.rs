@@ -1,7 +1,7 @@
 //! Foreign-key actions change rows that most servers don't log.
 
-use crate::case::{ANY_ONE, EVERY_TIMING, LIVE_AND_STOPPED, ONE_OF_EACH, Sweep, cases};
-use crate::support::Flavor;
+use crate::case::{EVERY_TIMING, LIVE_AND_STOPPED, Sweep, cases};
+use crate::support::{ANY_ONE, Flavor, ONE_OF_EACH};
 
 /// Offers belong to products, and bids to offers, all with the given action.
 macro_rules! chain {

@@ -1,8 +1,6 @@
 //! A test case as a few lines of data, and the one check that judges them all.
 
-use std::sync::Mutex;
-
-use crate::support::{BYSTANDERS, Daemon, Database, Flavor, PRODUCT_RULE, Redis, Shop, wait_for};
+use crate::support::{BYSTANDERS, Cache, Flavor, NO_GUARD, PRODUCT_RULE, Shop};
 
 /// Declares one test per entry. Each entry lists the fields in which it differs from [`Case::PLAIN`].
 macro_rules! cases {
@@ -14,16 +12,6 @@ macro_rules! cases {
     )*};
 }
 pub(crate) use cases;
-
-pub const MYSQL: &[Flavor] = &[Flavor::MySql84, Flavor::MySql57, Flavor::MySql80, Flavor::MySql96];
-pub const MYSQL_8_UP: &[Flavor] = &[Flavor::MySql84, Flavor::MySql80, Flavor::MySql96];
-pub const MARIADB: &[Flavor] = &[Flavor::MariaDb];
-/// For behaviour that doesn't depend on the server.
-pub const ANY_ONE: &[Flavor] = &[Flavor::MySql84];
-pub const ONE_OF_EACH: &[Flavor] = &[Flavor::MySql84, Flavor::MariaDb];
-
-pub const PRODUCTS: &[&str] = &["product:1", "product:2", "product:3"];
-pub const NO_GUARD: &str = "guard: {window: 0s}";
 
 /// What the daemon is doing while the change is made.
 #[derive(Clone, Copy, Debug)]
@@ -88,26 +76,27 @@ impl Case<'_> {
 
     pub fn check(&self) {
         assert!(!self.gone.is_empty(), "a case must clear something, to show that the daemon saw the change");
-        for flavor in covered_among(self.on) {
+        for flavor in Flavor::covered_among(self.on) {
             for &timing in self.timings {
                 println!("on {flavor}, {timing:?}");
-                if self.flags.is_empty() {
-                    with_shared_shop(flavor, self.gtids, |shop| self.play(shop, timing));
-                } else {
-                    let gtid_flags = if self.gtids { flavor.gtid_flags(true) } else { &[] };
-                    self.play(&Shop::open_with(flavor, &[self.flags, gtid_flags].concat()), timing);
-                }
+                self.play(&self.open_shop(flavor), timing);
             }
+        }
+    }
+
+    fn open_shop(&self, flavor: Flavor) -> Shop {
+        let gtid_flags = if self.gtids { flavor.gtid_flags(true) } else { &[] };
+        if self.flags.is_empty() {
+            Shop::shared(flavor, gtid_flags)
+        } else {
+            Shop::alone(flavor, &[self.flags, gtid_flags].concat())
         }
     }
 
     fn play(&self, shop: &Shop, timing: Timing) {
         shop.sql(self.setup);
-        let (mysql_url, redis_url, Self { mysql, config, .. }) = (shop.db.url(), shop.cache.url(), self);
         let guard = if self.then.is_some() { NO_GUARD } else { "" };
-        let config =
-            format!("mysql: {{url: '{mysql_url}', {mysql}}}\nredis: {{url: '{redis_url}'}}\n{config}\n{guard}");
-        let mut daemon = Daemon::new(&config).started();
+        let mut daemon = shop.daemon_with_mysql(self.mysql, &[self.config, guard]).started();
 
         shop.cache.fill(&[self.gone, self.kept].concat());
         match timing {
@@ -124,68 +113,24 @@ impl Case<'_> {
             }
         }
         shop.cache.expect_gone(self.gone);
-        settle(&daemon);
+        daemon.settle();
         shop.cache.expect_kept(&[self.kept, &BYSTANDERS].concat());
         match self.sweep {
-            Sweep::Never => assert_eq!(sweeps(&daemon), 0.0, "nothing calls for a sweep"),
+            Sweep::Never => assert_eq!(daemon.sweeps(), 0.0, "nothing calls for a sweep"),
             Sweep::Allowed => {}
             Sweep::For(reason) => {
-                let counted = daemon.metric(&format!("unstale_sweeps_total{{reason=\"{reason}\"}}"));
-                assert!(counted > 0.0, "no sweep was counted for the reason {reason}");
+                assert!(daemon.sweeps_for(reason) > 0.0, "no sweep was counted for the reason {reason}")
             }
         }
 
         if let Some((change, key)) = self.then {
-            let sweeps_before = sweeps(&daemon);
+            let sweeps_before = daemon.sweeps();
             shop.cache.fill(&[key]);
             shop.sql(change);
             shop.cache.expect_gone(&[key]);
-            settle(&daemon);
-            assert_eq!(sweeps(&daemon), sweeps_before, "keys are exact again after the change");
+            daemon.settle();
+            assert_eq!(daemon.sweeps(), sweeps_before, "keys are exact again after the change");
         }
         assert_eq!(daemon.metric("unstale_rule_broken"), f64::from(self.broken), "broken rules");
     }
-}
-
-pub fn sweeps(daemon: &Daemon) -> f64 {
-    daemon.metric("unstale_sweeps_total")
-}
-
-/// Waits until the daemon has nothing left to do.
-#[track_caller]
-pub fn settle(daemon: &Daemon) {
-    daemon.sync();
-    wait_for("the sweeps to end", || daemon.metric("unstale_sweeps_running") == 0.0);
-}
-
-/// Those of `flavors` that this run covers; or else the first of them, so that no test is skipped.
-pub fn covered_among(flavors: &[Flavor]) -> Vec<Flavor> {
-    let covered: Vec<_> = Flavor::covered().into_iter().filter(|flavor| flavors.contains(flavor)).collect();
-    if covered.is_empty() { vec![flavors[0]] } else { covered }
-}
-
-/// Runs `test` on a new shop and a new Redis, with sole use of a database server that earlier tests have used.
-/// The test must leave the server's global settings and accounts as they were.
-pub fn with_shared_shop(flavor: Flavor, gtids: bool, test: impl FnOnce(&Shop)) {
-    static IDLE: [[Mutex<Option<Database>>; 2]; 5] = [const { [const { Mutex::new(None) }; 2] }; 5];
-    let flags = if gtids { flavor.gtid_flags(true) } else { &[] };
-    let slot = &IDLE[flavor as usize][usize::from(!flags.is_empty())];
-    // A test that fails takes its server with it, and leaves the slot empty.
-    let mut idle = slot.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-    let shop = Shop::on(idle.take().unwrap_or_else(|| Database::start(flavor, flags)), Redis::start());
-    test(&shop);
-    for row in shop.db.sql("SHOW DATABASES") {
-        if !["mysql", "sys", "information_schema", "performance_schema"].contains(&row[0].as_str()) {
-            shop.db.sql(&format!("SET foreign_key_checks = 0; DROP DATABASE `{}`", row[0]));
-        }
-    }
-    *idle = Some(shop.db);
-}
-
-/// Adds products 1001 and up, with one statement, and returns their keys.
-pub fn add_products(shop: &Shop, count: u32) -> Vec<String> {
-    let ids = 1001..1001 + count;
-    let rows: Vec<_> = ids.clone().map(|id| format!("({id}, 'SKU-{id}', 'Filler', 20, 1, 1)")).collect();
-    shop.sql(&format!("INSERT INTO product VALUES {}", rows.join(",")));
-    ids.map(|id| format!("product:{id}")).collect()
 }

@@ -4,10 +4,9 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::case::{ONE_OF_EACH, covered_among, with_shared_shop};
 use crate::support::{
-    CacheFlavor, Daemon, Flavor, Output, PASSWORD, PRODUCT_RULE, Port, Redis, Shop, scratch_dir, system_program,
-    wait_for,
+    Cache, CacheFlavor, Daemon, Flavor, ONE_OF_EACH, Output, PASSWORD, PRODUCT_RULE, Port, Redis, Shop, exited,
+    scratch_dir, system_program, wait_for,
 };
 
 /// Two authorities, `ca` and `stranger`, and two certificates from `ca`: `loopback` and `elsewhere`.
@@ -91,28 +90,26 @@ fn expect_to_work(shop: &Shop, cache: &Redis, mut daemon: Daemon) {
 
 #[track_caller]
 fn expect_tls_refusal(daemon: &Daemon) {
-    let output = daemon.cli(&["check"]);
-    let said = (output.stdout + &output.stderr).to_lowercase();
-    assert_eq!(output.code, 1, "{said}");
+    let said = exited(1, &daemon.cli(&["check"])).to_lowercase();
     assert!(["tls", "ssl", "certificate"].iter().any(|word| said.contains(word)), "{said}");
 }
 
 #[test]
 fn each_ssl_mode_accepts_and_refuses_what_it_should() {
     let certificates = Certificates::new();
-    for flavor in covered_among(ONE_OF_EACH) {
+    for flavor in Flavor::covered_among(ONE_OF_EACH) {
         for (certificate, modes) in SSL_MODES {
             let flags = match certificate.map(|name| certificates.path(name)) {
                 Some(path) => vec![format!("--ssl-cert={path}.pem"), format!("--ssl-key={path}.key")],
                 None if flavor == Flavor::MariaDb => vec!["--skip-ssl".into()],
                 None => vec!["--tls-version=".into()],
             };
-            let shop = Shop::open_with(flavor, &flags.iter().map(String::as_str).collect::<Vec<_>>());
-            let handshakes = || shop.sql("SHOW GLOBAL STATUS LIKE 'Ssl_accepts'");
+            let shop = Shop::alone(flavor, &flags.iter().map(String::as_str).collect::<Vec<_>>());
+            let handshakes = || shop.db.counter("Ssl_accepts");
             for &(query, link) in modes {
                 println!("on {flavor}, certificate {certificate:?}, ?{query}");
                 let url = format!("{}?{}", shop.db.url(), query.replace("DIR/", &certificates.path("")));
-                let daemon = Daemon::between(url.trim_end_matches('?'), &shop.cache.url(), PRODUCT_RULE);
+                let daemon = Daemon::between(url.trim_end_matches('?'), &shop.cache.url(), &[PRODUCT_RULE]);
                 if link == Link::Refused {
                     expect_tls_refusal(&daemon);
                     continue;
@@ -135,53 +132,50 @@ fn redis_over_tls() {
         (port.number.to_string(), certificates.path("loopback.pem"), certificates.path("loopback.key"));
     let flags = ["--tls-port", &number, "--tls-cert-file", &cert, "--tls-key-file", &key, "--tls-auth-clients", "no"];
     let cache = Redis::start_with(CacheFlavor::Redis8, &flags);
-    with_shared_shop(Flavor::MySql84, false, |shop| {
-        let trusting = |authority: &str, suffix: &str| {
-            let mut daemon =
-                Daemon::between(&shop.db.url(), &format!("rediss://127.0.0.1:{number}{suffix}"), PRODUCT_RULE);
-            daemon.env.push(("SSL_CERT_FILE".into(), certificates.path(authority)));
-            daemon
-        };
-        expect_to_work(shop, &cache, trusting("ca.pem", ""));
-        expect_to_work(shop, &cache, trusting("stranger.pem", "/#insecure"));
-        expect_tls_refusal(&trusting("stranger.pem", ""));
-    });
+    let shop = Shop::shared(Flavor::MySql84, &[]);
+    let trusting = |authority: &str, suffix: &str| {
+        let mut daemon =
+            Daemon::between(&shop.db.url(), &format!("rediss://127.0.0.1:{number}{suffix}"), &[PRODUCT_RULE]);
+        daemon.env.push(("SSL_CERT_FILE".into(), certificates.path(authority)));
+        daemon
+    };
+    expect_to_work(&shop, &cache, trusting("ca.pem", ""));
+    expect_to_work(&shop, &cache, trusting("stranger.pem", "/#insecure"));
+    expect_tls_refusal(&trusting("stranger.pem", ""));
 }
 
 #[test]
 fn a_redis_user_confined_to_its_own_keys_on_each_kind_of_server() {
-    with_shared_shop(Flavor::MySql84, false, |shop| {
-        for flavor in CacheFlavor::ALL {
-            println!("on {flavor:?}");
-            let cache = Redis::start_with(flavor, &[]);
-            let user =
-                format!("ACL SETUSER clearer on >{PASSWORD} ~product:* ~unstale:* allchannels +@all -@dangerous +info");
-            cache.call::<()>(&user.split(' ').collect::<Vec<_>>());
-            let url = format!("redis://clearer:{PASSWORD}@127.0.0.1:{}", cache.port());
-            let daemon = Daemon::between(&shop.db.url(), &url, PRODUCT_RULE).started();
-            assert!(cache.call::<String>(&["CLIENT", "LIST"]).contains("user=clearer"));
-            cache.fill(&["product:1"]);
-            shop.sql("UPDATE product SET stock = stock + 1 WHERE id = 1");
-            cache.expect_gone(&["product:1"]);
-            assert!(!(daemon.log() + &daemon.get("/status").1).contains(PASSWORD));
-        }
-    });
+    let shop = Shop::shared(Flavor::MySql84, &[]);
+    for flavor in CacheFlavor::ALL {
+        println!("on {flavor:?}");
+        let cache = Redis::start_with(flavor, &[]);
+        let user =
+            format!("ACL SETUSER clearer on >{PASSWORD} ~product:* ~unstale:* allchannels +@all -@dangerous +info");
+        cache.call::<()>(&user.split(' ').collect::<Vec<_>>());
+        let url = format!("redis://clearer:{PASSWORD}@127.0.0.1:{}", cache.port());
+        let daemon = Daemon::between(&shop.db.url(), &url, &[PRODUCT_RULE]).started();
+        assert!(cache.call::<String>(&["CLIENT", "LIST"]).contains("user=clearer"));
+        cache.fill(&["product:1"]);
+        shop.sql("UPDATE product SET stock = stock + 1 WHERE id = 1");
+        cache.expect_gone(&["product:1"]);
+        assert!(!(daemon.log() + &daemon.get("/status").1).contains(PASSWORD));
+    }
 }
 
 #[test]
 fn only_the_numbered_redis_database_is_touched() {
-    with_shared_shop(Flavor::MySql84, false, |shop| {
-        let url = format!("{}/3", shop.cache.url());
-        let mut third = redis::Client::open(url.as_str()).unwrap().get_connection().unwrap();
-        let _daemon = Daemon::between(&shop.db.url(), &url, PRODUCT_RULE).started();
-        shop.cache.fill(&["product:1", "product:2"]);
-        let keys_in_the_first: u32 = shop.cache.call(&["DBSIZE"]);
-        redis::cmd("MSET").arg(&["product:1", "old", "product:2", "old"]).exec(&mut third).unwrap();
-        for (change, key) in [("DELETE FROM product WHERE id = 1", "product:1"), ("TRUNCATE product", "product:2")] {
-            shop.sql(change);
-            wait_for(key, || !redis::cmd("EXISTS").arg(key).query::<bool>(&mut third).unwrap());
-        }
-        shop.cache.expect_kept(&["product:1", "product:2"]);
-        assert_eq!(shop.cache.call::<u32>(&["DBSIZE"]), keys_in_the_first);
-    });
+    let shop = Shop::shared(Flavor::MySql84, &[]);
+    let url = format!("{}/3", shop.cache.url());
+    let mut third = redis::Client::open(url.as_str()).unwrap().get_connection().unwrap();
+    let _daemon = Daemon::between(&shop.db.url(), &url, &[PRODUCT_RULE]).started();
+    shop.cache.fill(&["product:1", "product:2"]);
+    let keys_in_the_first: u32 = shop.cache.call(&["DBSIZE"]);
+    redis::cmd("MSET").arg(&["product:1", "old", "product:2", "old"]).exec(&mut third).unwrap();
+    for (change, key) in [("DELETE FROM product WHERE id = 1", "product:1"), ("TRUNCATE product", "product:2")] {
+        shop.sql(change);
+        wait_for(key, || !redis::cmd("EXISTS").arg(key).query::<bool>(&mut third).unwrap());
+    }
+    shop.cache.expect_kept(&["product:1", "product:2"]);
+    assert_eq!(shop.cache.call::<u32>(&["DBSIZE"]), keys_in_the_first);
 }

@@ -3,7 +3,6 @@
 //! Most tests turn the guard off. With it on, every reconnect clears the last window again, which would hide a daemon
 //! that had lost its place.
 
-mod app;
 mod cluster;
 mod daemons;
 mod disk;
@@ -13,6 +12,5 @@ mod refusals;
 mod replica;
 mod resharding;
 mod rollback;
-mod scene;
 mod sentinel;
 mod versions;

@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use crate::support::{CacheFlavor, Cluster, Database, Flavor, Redis, Relay, Sentinels, Shop};
+use crate::support::{Cache, CacheFlavor, Cluster, Database, Flavor, Redis, Relay, Sentinels, Shop};
 
 #[test]
 fn a_replica_follows_and_is_promoted() {
     for flavor in Flavor::covered() {
         let gtids = flavor != Flavor::MySql80;
-        let source = Shop::open_with(flavor, flavor.gtid_flags(gtids));
+        let source = Shop::alone(flavor, flavor.gtid_flags(gtids));
         let replica = Database::start(flavor, flavor.gtid_flags(gtids));
         replica.follow(&source.db);
         replica.promote();
@@ -20,7 +20,7 @@ fn a_replica_follows_and_is_promoted() {
 #[test]
 #[should_panic(expected = "no_such_table")]
 fn an_error_in_a_later_statement_is_not_lost() {
-    Shop::open(Flavor::MariaDb).sql("SELECT 1; DO 1; DELETE FROM no_such_table; SELECT 2");
+    Shop::alone(Flavor::MariaDb, &[]).sql("SELECT 1; DO 1; DELETE FROM no_such_table; SELECT 2");
 }
 
 #[test]

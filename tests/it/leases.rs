@@ -10,7 +10,7 @@ use std::time::Duration;
 use redis::RedisError;
 use unstale::client::{ABSENT, LEASE_PREFIX, LeaseCache, SCRIPT};
 
-use crate::support::{CacheFlavor, Cluster, Flavor, Redis, Shop, wait_for};
+use crate::support::{Cache, CacheFlavor, Cluster, Flavor, Redis, Shop, wait_for};
 use client::{Client, Loaded, Request, RustClient, value};
 use java::JavaClient;
 use scenarios::Scene;
@@ -85,7 +85,7 @@ async fn a_future_dropped_before_its_lease_is_confirmed_releases_it() {
 
 #[test]
 fn the_daemon_revokes_the_lease_of_a_stalled_reader() {
-    let shop = Shop::open(Flavor::covered()[0]);
+    let shop = Shop::alone(Flavor::covered()[0], &[]);
     let client = RustClient::single(&shop.cache.url());
     let request = Request::new("product:1").with("lease", 600_000);
     let load = || value(shop.product_json(1));
@@ -97,7 +97,7 @@ fn the_daemon_revokes_the_lease_of_a_stalled_reader() {
     ];
     for (settings, change) in cases {
         shop.cache.call::<()>(&["FLUSHALL"]);
-        let daemon = shop.daemon(&format!("rules: [{{table: shop.product, key: 'product:{{id}}', {settings}}}]"));
+        let daemon = shop.daemon(&[&format!("rules: [{{table: shop.product, key: 'product:{{id}}', {settings}}}]")]);
         let daemon = daemon.started();
         let stall = || {
             let old = load();
@@ -116,7 +116,7 @@ fn the_daemon_revokes_the_lease_of_a_stalled_reader() {
 
 #[test]
 fn the_daemon_clears_a_cached_absence_and_can_write_one() {
-    let shop = Shop::open(Flavor::covered()[0]);
+    let shop = Shop::alone(Flavor::covered()[0], &[]);
     let rules = r#"rules:
       - {table: shop.product, key: "product:{id}", guard: {window: 0s}}
       - table: shop.category
@@ -125,7 +125,7 @@ fn the_daemon_clears_a_cached_absence_and_can_write_one() {
         ttl: 1h
         missing: {value: "\0unstale:absent", ttl: 1h}
     "#;
-    let daemon = shop.daemon(rules).started();
+    let daemon = shop.daemon(&[rules]).started();
     let client = RustClient::single(&shop.cache.url());
     let (product, category) = (Request::new("product:9").with("absent", 600_000), Request::new("category:20"));
     assert_eq!(client.fetch(&product, &|| Loaded::Absent), Ok(None));

@@ -2,35 +2,20 @@
 
 use std::fs;
 
-use crate::case::{MYSQL_8_UP, NO_GUARD, ONE_OF_EACH, PRODUCTS, covered_among, settle, sweeps, with_shared_shop};
-use crate::support::{Daemon, Flavor, PRODUCT_RULE, Shop};
-
-fn unguarded(shop: &Shop) -> Daemon {
-    shop.daemon(&format!("{PRODUCT_RULE}\n{NO_GUARD}")).started()
-}
-
-/// Each covered server, by file and offset and by GTID.
-fn each_way_of_following(test: impl Fn(&Shop)) {
-    for flavor in Flavor::covered() {
-        for gtids in if flavor == Flavor::MariaDb { &[true][..] } else { &[false, true] } {
-            println!("on {flavor}, GTIDs: {gtids}");
-            test(&Shop::open_with(flavor, flavor.gtid_flags(*gtids)));
-        }
-    }
-}
+use crate::support::{Cache, Flavor, MYSQL_8_UP, ONE_OF_EACH, PRODUCTS, Shop, UNGUARDED, gtid_modes};
 
 /// Hides a change from a stopped daemon with `lose`, which must then sweep and go on with exact keys.
 fn expect_sweep_after(shop: &Shop, lose: impl Fn()) {
     shop.cache.call::<()>(&["FLUSHALL"]);
-    let mut daemon = unguarded(shop);
+    let mut daemon = shop.daemon(UNGUARDED).started();
     daemon.stop();
     shop.cache.fill(PRODUCTS);
     shop.sql("UPDATE product SET stock = stock + 1 WHERE id = 1");
     lose();
     daemon.start();
     shop.cache.expect_gone(&["product:1"]);
-    settle(&daemon);
-    assert!(daemon.metric(r#"unstale_sweeps_total{reason="lost_log"}"#) > 0.0);
+    daemon.settle();
+    assert!(daemon.sweeps_for("lost_log") > 0.0);
 
     shop.cache.fill(PRODUCTS);
     shop.sql("UPDATE product SET stock = stock + 1 WHERE id = 2");
@@ -40,23 +25,25 @@ fn expect_sweep_after(shop: &Shop, lose: impl Fn()) {
 
 #[test]
 fn a_purged_or_reset_log_sweeps() {
-    each_way_of_following(|shop| {
+    for (flavor, gtids) in gtid_modes() {
+        println!("on {flavor}, GTIDs: {gtids}");
+        let shop = Shop::alone(flavor, flavor.gtid_flags(gtids));
         // The new log outgrows the old one, so that the saved file, offset and GTIDs all exist again.
-        expect_sweep_after(shop, || {
+        expect_sweep_after(&shop, || {
             std::thread::sleep(std::time::Duration::from_millis(1100));
             shop.db.reset_log();
             shop.sql(&"UPDATE category SET name = UUID();".repeat(50));
         });
-        expect_sweep_after(shop, || shop.db.reset_log());
-        expect_sweep_after(shop, || shop.db.purge_log());
-    });
+        expect_sweep_after(&shop, || shop.db.reset_log());
+        expect_sweep_after(&shop, || shop.db.purge_log());
+    }
 }
 
 #[test]
 fn a_log_reset_under_a_running_daemon_loses_nothing() {
-    for flavor in covered_among(MYSQL_8_UP) {
-        let shop = Shop::open(flavor);
-        let _daemon = unguarded(&shop);
+    for flavor in Flavor::covered_among(MYSQL_8_UP) {
+        let shop = Shop::alone(flavor, &[]);
+        let _daemon = shop.daemon(UNGUARDED).started();
         shop.cache.fill(PRODUCTS);
         shop.db.reset_log();
         shop.sql("DELETE FROM product WHERE id = 1");
@@ -68,18 +55,17 @@ fn a_log_reset_under_a_running_daemon_loses_nothing() {
 #[test]
 fn purging_what_was_already_read_sweeps_nothing() {
     for flavor in Flavor::covered() {
-        with_shared_shop(flavor, false, |shop| {
-            let mut daemon = unguarded(shop);
-            shop.db.purge_log();
-            daemon.sync();
-            daemon.stop();
-            shop.cache.fill(PRODUCTS);
-            shop.sql("DELETE FROM product WHERE id = 1");
-            daemon.start();
-            shop.cache.expect_gone(&["product:1"]);
-            settle(&daemon);
-            assert_eq!(sweeps(&daemon), 0.0, "on {flavor}");
-        });
+        let shop = Shop::shared(flavor, &[]);
+        let mut daemon = shop.daemon(UNGUARDED).started();
+        shop.db.purge_log();
+        daemon.sync();
+        daemon.stop();
+        shop.cache.fill(PRODUCTS);
+        shop.sql("DELETE FROM product WHERE id = 1");
+        daemon.start();
+        shop.cache.expect_gone(&["product:1"]);
+        daemon.settle();
+        assert_eq!(daemon.sweeps(), 0.0, "on {flavor}");
     }
 }
 
@@ -87,9 +73,9 @@ fn purging_what_was_already_read_sweeps_nothing() {
 fn a_table_id_that_is_reused_after_a_server_restart() {
     for flavor in Flavor::covered() {
         println!("on {flavor}");
-        let mut shop = Shop::open(flavor);
+        let mut shop = Shop::alone(flavor, &[]);
         shop.sql("CREATE TABLE twin LIKE product; INSERT INTO twin SELECT * FROM product");
-        let mut daemon = unguarded(&shop);
+        let mut daemon = shop.daemon(UNGUARDED).started();
         daemon.stop();
         shop.cache.fill(PRODUCTS);
         // A server numbers tables as it opens them.
@@ -100,7 +86,7 @@ fn a_table_id_that_is_reused_after_a_server_restart() {
         }
         daemon.start();
         shop.cache.expect_gone(&["product:1"]);
-        settle(&daemon);
+        daemon.settle();
         shop.cache.expect_kept(&["product:2", "product:3"]);
     }
 }
@@ -110,36 +96,34 @@ fn an_xa_transaction_clears_at_commit_even_across_a_restart() {
     for flavor in Flavor::covered() {
         for restart in [false, true] {
             println!("on {flavor}, restart: {restart}");
-            with_shared_shop(flavor, false, |shop| {
-                let mut daemon = unguarded(shop);
-                shop.sql("XA START 'pay'; UPDATE product SET stock = 0 WHERE id = 1; XA END 'pay'; XA PREPARE 'pay'");
-                shop.cache.fill(&["product:2"]);
-                shop.sql("FLUSH BINARY LOGS; DELETE FROM product WHERE id = 2");
-                shop.cache.expect_gone(&["product:2"]);
-                if restart {
-                    daemon.stop();
-                    daemon.start();
-                }
-                daemon.sync();
-                shop.cache.fill(&["product:1", "product:3"]);
-                shop.sql("XA COMMIT 'pay'");
-                shop.cache.expect_gone(&["product:1"]);
-                shop.cache.expect_kept(&["product:3"]);
-            });
+            let shop = Shop::shared(flavor, &[]);
+            let mut daemon = shop.daemon(UNGUARDED).started();
+            shop.sql("XA START 'pay'; UPDATE product SET stock = 0 WHERE id = 1; XA END 'pay'; XA PREPARE 'pay'");
+            shop.cache.fill(&["product:2"]);
+            shop.sql("FLUSH BINARY LOGS; DELETE FROM product WHERE id = 2");
+            shop.cache.expect_gone(&["product:2"]);
+            if restart {
+                daemon.stop();
+                daemon.start();
+            }
+            daemon.sync();
+            shop.cache.fill(&["product:1", "product:3"]);
+            shop.sql("XA COMMIT 'pay'");
+            shop.cache.expect_gone(&["product:1"]);
+            shop.cache.expect_kept(&["product:3"]);
         }
     }
 }
 
 #[test]
 fn an_xa_transaction_prepared_before_the_first_start() {
-    for flavor in covered_among(ONE_OF_EACH) {
-        with_shared_shop(flavor, false, |shop| {
-            shop.sql("XA START 'old'; UPDATE product SET stock = 0 WHERE id = 1; XA END 'old'; XA PREPARE 'old'");
-            let _daemon = unguarded(shop);
-            shop.cache.fill(&["product:1"]);
-            shop.sql("XA COMMIT 'old'");
-            shop.cache.expect_gone(&["product:1"]);
-        });
+    for flavor in Flavor::covered_among(ONE_OF_EACH) {
+        let shop = Shop::shared(flavor, &[]);
+        shop.sql("XA START 'old'; UPDATE product SET stock = 0 WHERE id = 1; XA END 'old'; XA PREPARE 'old'");
+        let _daemon = shop.daemon(UNGUARDED).started();
+        shop.cache.fill(&["product:1"]);
+        shop.sql("XA COMMIT 'old'");
+        shop.cache.expect_gone(&["product:1"]);
     }
 }
 
@@ -147,10 +131,10 @@ fn an_xa_transaction_prepared_before_the_first_start() {
 /// go on.
 fn expect_sweep_after_damage(checksum: &str, damage: impl Fn(&mut [u8])) {
     const ID: u32 = 0x0102_0304;
-    for flavor in covered_among(ONE_OF_EACH) {
+    for flavor in Flavor::covered_among(ONE_OF_EACH) {
         println!("on {flavor}");
-        let shop = Shop::open_with(flavor, &[&format!("--binlog-checksum={checksum}")]);
-        let mut daemon = unguarded(&shop);
+        let shop = Shop::alone(flavor, &[&format!("--binlog-checksum={checksum}")]);
+        let mut daemon = shop.daemon(UNGUARDED).started();
         daemon.stop();
         let key = format!("product:{ID}");
         shop.cache.fill(&[&key]);
@@ -167,7 +151,7 @@ fn expect_sweep_after_damage(checksum: &str, damage: impl Fn(&mut [u8])) {
         daemon.start();
         shop.cache.expect_gone(&[&key]);
         assert!(daemon.metric(r#"unstale_errors_total{kind="event"}"#) > 0.0);
-        settle(&daemon);
+        daemon.settle();
         shop.cache.fill(&["product:1"]);
         shop.sql("DELETE FROM product WHERE id = 1");
         shop.cache.expect_gone(&["product:1"]);
@@ -191,9 +175,9 @@ fn an_event_that_is_not_understood_sweeps() {
 
 #[test]
 fn a_compressed_transaction_is_not_inflated_whole() {
-    let shop = Shop::open(Flavor::MySql84);
+    let shop = Shop::alone(Flavor::MySql84, &[]);
     shop.sql("CREATE TABLE scan (image LONGBLOB, id INT) ENGINE = InnoDB ROW_FORMAT = COMPRESSED");
-    let daemon = shop.daemon("rules: [{table: shop.scan, key: 'scan:{id}'}]").started();
+    let daemon = shop.daemon(&["rules: [{table: shop.scan, key: 'scan:{id}'}]"]).started();
     shop.cache.fill(&["scan:1", "scan:200", "scan:201"]);
     shop.sql(
         "SET binlog_transaction_compression = ON;

@@ -1,7 +1,7 @@
 //! Every way in which a server can write a change to its log.
 
-use crate::case::{LIVE_AND_STOPPED, MARIADB, MYSQL, MYSQL_8_UP, ONE_OF_EACH, Sweep, cases};
-use crate::support::Flavor;
+use crate::case::{LIVE_AND_STOPPED, Sweep, cases};
+use crate::support::{Flavor, MARIADB, MYSQL, MYSQL_8_UP, ONE_OF_EACH};
 
 const ONE: &[&str] = &["product:1"];
 const OTHERS: &[&str] = &["product:2", "product:3"];

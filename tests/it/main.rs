@@ -24,6 +24,5 @@ mod refresh;
 mod replay;
 mod restarts;
 mod rules;
-mod scene;
 mod schema_changes;
 mod sweeps;

@@ -3,17 +3,14 @@
 use std::thread;
 use std::time::Duration;
 
-use crate::case::{NO_GUARD, ONE_OF_EACH, PRODUCTS, add_products, covered_among, settle, sweeps, with_shared_shop};
-use crate::support::{Daemon, Database, Flavor, PRODUCT_RULE, Relay, Shop, query, wait_for};
-
-/// With the guard off the checkpoint follows closely, so reading the last window again can't hide a loss.
-fn unguarded() -> String {
-    format!("{PRODUCT_RULE}\n{NO_GUARD}")
-}
+use crate::support::{
+    Cache, Daemon, Flavor, ONE_OF_EACH, PRODUCT_RULE, PRODUCTS, Redis, Relay, Shop, UNGUARDED, numbered, query,
+    wait_for,
+};
 
 fn behind_a_redis_relay(shop: &Shop) -> (Daemon, Relay) {
     let relay = Relay::to(shop.cache.port());
-    let daemon = Daemon::between(&shop.db.url(), &format!("redis://127.0.0.1:{}", relay.port()), &unguarded());
+    let daemon = Daemon::between(&shop.db.url(), &Redis::url_at(relay.port()), UNGUARDED);
     (daemon.started(), relay)
 }
 
@@ -21,95 +18,92 @@ fn behind_a_redis_relay(shop: &Shop) -> (Daemon, Relay) {
 fn kill_9_at_any_moment_loses_nothing() {
     for (flavor, gtids) in [(Flavor::MySql84, false), (Flavor::MySql84, true), (Flavor::MariaDb, true)] {
         println!("on {flavor}, GTIDs: {gtids}");
-        with_shared_shop(flavor, gtids, |shop| {
-            let keys = add_products(shop, 40_000);
-            let mut daemon = shop.daemon(&unguarded()).started();
-            shop.cache.fill(&keys);
-            let mut connection = shop.connect();
-            // Each row changes once, so nothing later makes up for a lost event.
-            let writer = thread::spawn(move || {
-                for first in (1001..41_001).step_by(20) {
-                    query(&mut connection, &format!("DELETE FROM product WHERE id >= {first} AND id < {first} + 20"));
-                    thread::sleep(Duration::from_millis(4));
-                }
-            });
-            let mut rng = fastrand::Rng::with_seed(7);
-            while !writer.is_finished() {
-                thread::sleep(Duration::from_millis(rng.u64(..1200)));
-                daemon.start();
+        let shop = Shop::shared(flavor, flavor.gtid_flags(gtids));
+        shop.add_products(1001..=41_000);
+        let keys = numbered("product:", 1001..=41_000);
+        let mut daemon = shop.daemon(UNGUARDED).started();
+        shop.cache.fill(&keys);
+        let mut connection = shop.connect();
+        // Each row changes once, so nothing later makes up for a lost event.
+        let writer = thread::spawn(move || {
+            for first in (1001..41_001).step_by(20) {
+                query(&mut connection, &format!("DELETE FROM product WHERE id >= {first} AND id < {first} + 20"));
+                thread::sleep(Duration::from_millis(4));
             }
-            writer.join().unwrap();
-            shop.cache.expect_gone(&keys);
-            assert_eq!(sweeps(&daemon), 0.0);
         });
+        let mut rng = fastrand::Rng::with_seed(7);
+        while !writer.is_finished() {
+            thread::sleep(Duration::from_millis(rng.u64(..1200)));
+            daemon.start();
+        }
+        writer.join().unwrap();
+        shop.cache.expect_gone(&keys);
+        assert_eq!(daemon.sweeps(), 0.0);
     }
 }
 
 #[test]
 fn a_crash_inside_a_transaction_resumes_before_it() {
-    for flavor in covered_among(ONE_OF_EACH) {
-        with_shared_shop(flavor, false, |shop| {
-            let keys = add_products(shop, 100_000);
-            let (mut daemon, relay) = behind_a_redis_relay(shop);
-            shop.cache.fill(&keys);
-            relay.delay(Duration::from_millis(50));
-            shop.sql("UPDATE product SET stock = 0");
-            shop.cache.expect_gone(&keys[..1]);
-            relay.freeze();
-            daemon.kill();
-            relay.delay(Duration::ZERO);
-            daemon.start();
-            shop.cache.expect_gone(&keys);
-            assert_eq!(sweeps(&daemon), 0.0, "on {flavor}");
-        });
+    for flavor in Flavor::covered_among(ONE_OF_EACH) {
+        let shop = Shop::shared(flavor, &[]);
+        shop.add_products(1001..=101_000);
+        let keys = numbered("product:", 1001..=101_000);
+        let (mut daemon, relay) = behind_a_redis_relay(&shop);
+        shop.cache.fill(&keys);
+        relay.delay(Duration::from_millis(50));
+        shop.sql("UPDATE product SET stock = stock + 1");
+        shop.cache.expect_gone(&keys[..1]);
+        relay.freeze();
+        daemon.kill();
+        relay.delay(Duration::ZERO);
+        daemon.start();
+        shop.cache.expect_gone(&keys);
+        assert_eq!(daemon.sweeps(), 0.0, "on {flavor}");
     }
 }
 
 #[test]
 fn the_checkpoint_waits_for_redis_to_acknowledge() {
     for signal in ["KILL", "TERM"] {
-        with_shared_shop(Flavor::MySql84, false, |shop| {
-            let (mut daemon, relay) = behind_a_redis_relay(shop);
-            shop.cache.fill(PRODUCTS);
-            relay.refuse(true);
-            relay.freeze();
-            shop.sql("DELETE FROM product WHERE id = 1");
-            wait_for("lag to build up", || daemon.metric("unstale_lag_seconds") > 2.5);
-            daemon.signal(signal);
-            daemon.exit_code();
-            relay.refuse(false);
-            daemon.start();
-            shop.cache.expect_gone(&["product:1"]);
-            shop.cache.expect_kept(&["product:2"]);
-        });
+        let shop = Shop::shared(Flavor::MySql84, &[]);
+        let (mut daemon, relay) = behind_a_redis_relay(&shop);
+        shop.cache.fill(PRODUCTS);
+        relay.refuse(true);
+        relay.freeze();
+        shop.sql("DELETE FROM product WHERE id = 1");
+        wait_for("lag to build up", || daemon.metric("unstale_lag_seconds") > 2.5);
+        daemon.signal(signal);
+        daemon.exit_code();
+        relay.refuse(false);
+        daemon.start();
+        shop.cache.expect_gone(&["product:1"]);
+        shop.cache.expect_kept(&["product:2"]);
     }
 }
 
 #[test]
 fn sigterm_and_sigint_save_the_position_and_exit_0() {
-    with_shared_shop(Flavor::MySql84, false, |shop| {
-        let mut daemon = shop.daemon(&unguarded()).started();
-        for signal in ["TERM", "INT"] {
-            shop.sql("UPDATE product SET stock = stock + 1 WHERE id = 1");
-            daemon.sync();
-            daemon.signal(signal);
-            assert_eq!(daemon.exit_code(), 0);
-            shop.cache.fill(&["product:1"]);
-            daemon.start();
-            daemon.sync();
-            shop.cache.expect_kept(&["product:1"]);
-        }
-    });
+    let shop = Shop::shared(Flavor::MySql84, &[]);
+    let mut daemon = shop.daemon(UNGUARDED).started();
+    for signal in ["TERM", "INT"] {
+        shop.sql("UPDATE product SET stock = stock + 1 WHERE id = 1");
+        daemon.sync();
+        daemon.signal(signal);
+        assert_eq!(daemon.exit_code(), 0);
+        shop.cache.fill(&["product:1"]);
+        daemon.start();
+        daemon.sync();
+        shop.cache.expect_kept(&["product:1"]);
+    }
 }
 
 #[test]
 fn the_checkpoint_follows_a_log_that_holds_nothing_for_the_rules() {
     for flavor in Flavor::covered() {
-        with_shared_shop(flavor, false, |shop| {
-            let daemon = shop.daemon(&unguarded()).started();
-            shop.sql("FLUSH BINARY LOGS; DELETE FROM category");
-            wait_for(&format!("the checkpoint on {flavor}"), || daemon.status()["checkpoint"] == shop.db.position());
-        });
+        let shop = Shop::shared(flavor, &[]);
+        let daemon = shop.daemon(UNGUARDED).started();
+        shop.sql("FLUSH BINARY LOGS; DELETE FROM category");
+        wait_for(&format!("the checkpoint on {flavor}"), || daemon.status()["checkpoint"] == shop.db.position());
     }
 }
 
@@ -117,15 +111,15 @@ fn the_checkpoint_follows_a_log_that_holds_nothing_for_the_rules() {
 fn a_database_crash_is_ridden_out() {
     for flavor in Flavor::covered() {
         println!("on {flavor}");
-        let mut shop = Shop::open_with(flavor, &["--sync-binlog=1", "--innodb-flush-log-at-trx-commit=1"]);
-        let daemon = shop.daemon(PRODUCT_RULE).started();
+        let mut shop = Shop::alone(flavor, &["--sync-binlog=1", "--innodb-flush-log-at-trx-commit=1"]);
+        let daemon = shop.daemon(&[PRODUCT_RULE]).started();
         shop.cache.fill(PRODUCTS);
         shop.db.kill();
         wait_for("the outage to show", || daemon.metric(r#"unstale_up{side="mysql"}"#) == 0.0);
         shop.db.restart();
         shop.sql("DELETE FROM product WHERE id = 1");
         shop.cache.expect_gone(&["product:1"]);
-        settle(&daemon);
+        daemon.settle();
         shop.cache.expect_kept(&["product:2"]);
         assert!(daemon.metric(r#"unstale_reconnects_total{side="mysql"}"#) > 0.0);
     }
@@ -135,36 +129,33 @@ fn a_database_crash_is_ridden_out() {
 fn an_outage_on_either_side_shows_as_lag_until_it_ends() {
     for side in ["mysql", "redis"] {
         println!("without {side}");
-        with_shared_shop(Flavor::MySql84, false, |shop| {
-            let (mysql, redis) = (Relay::to(shop.db.port()), Relay::to(shop.cache.port()));
-            let redis_url = format!("redis://127.0.0.1:{}", redis.port());
-            let daemon = Daemon::between(&Database::url_at(mysql.port()), &redis_url, PRODUCT_RULE).started();
-            let relay = if side == "mysql" { &mysql } else { &redis };
-            shop.cache.fill(PRODUCTS);
-            relay.refuse(true);
-            relay.cut();
-            shop.sql("DELETE FROM product WHERE id = 1");
-            wait_for("lag to build up", || daemon.metric("unstale_lag_seconds") > 3.0);
-            let retries = daemon.metric(&format!(r#"unstale_retries_total{{side="{side}"}}"#));
-            assert!((1.0..200.0).contains(&retries), "{retries} retries are not a backoff");
-            assert_eq!((daemon.get("/healthz").0, daemon.get("/readyz").0), (200, 503));
-            assert!(!daemon.status()["errors"][0]["message"].is_null());
+        let shop = Shop::shared(Flavor::MySql84, &[]);
+        let relays = shop.relays();
+        let daemon = relays.daemon(&[PRODUCT_RULE]).started();
+        let relay = if side == "mysql" { &relays.to_db } else { &relays.to_cache };
+        shop.cache.fill(PRODUCTS);
+        relay.refuse(true);
+        relay.cut();
+        shop.sql("DELETE FROM product WHERE id = 1");
+        wait_for("lag to build up", || daemon.metric("unstale_lag_seconds") > 3.0);
+        let retries = daemon.metric(&format!(r#"unstale_retries_total{{side="{side}"}}"#));
+        assert!((1.0..200.0).contains(&retries), "{retries} retries are not a backoff");
+        assert_eq!((daemon.get("/healthz").0, daemon.get("/readyz").0), (200, 503));
+        assert!(!daemon.status()["errors"][0]["message"].is_null());
 
-            relay.refuse(false);
-            shop.cache.expect_gone(&["product:1"]);
-            wait_for("the lag to go", || daemon.metric("unstale_lag_seconds") < 1.0);
-            shop.cache.expect_kept(&["product:2"]);
-        });
+        relay.refuse(false);
+        shop.cache.expect_gone(&["product:1"]);
+        wait_for("the lag to go", || daemon.metric("unstale_lag_seconds") < 1.0);
+        shop.cache.expect_kept(&["product:2"]);
     }
 }
 
 #[test]
 fn links_that_go_silent_are_replaced() {
-    let shop = Shop::open(Flavor::MariaDb);
-    let (mysql, redis) = (Relay::to(shop.db.port()), Relay::to(shop.cache.port()));
-    let redis_url = format!("redis://127.0.0.1:{}", redis.port());
-    let _daemon = Daemon::between(&Database::url_at(mysql.port()), &redis_url, &unguarded()).started();
-    for (relay, id) in [(&mysql, 1), (&redis, 2)] {
+    let shop = Shop::alone(Flavor::MariaDb, &[]);
+    let relays = shop.relays();
+    let _daemon = relays.daemon(UNGUARDED).started();
+    for (relay, id) in [(&relays.to_db, 1), (&relays.to_cache, 2)] {
         let key = [format!("product:{id}")];
         shop.cache.fill(&key);
         relay.freeze();
@@ -175,10 +166,10 @@ fn links_that_go_silent_are_replaced() {
 
 #[test]
 fn a_daemon_that_starts_before_its_servers_waits_for_them() {
-    let mut shop = Shop::open(Flavor::MariaDb);
+    let mut shop = Shop::alone(Flavor::MariaDb, &[]);
     shop.db.stop();
     shop.cache.kill();
-    let mut daemon = shop.daemon(PRODUCT_RULE);
+    let mut daemon = shop.daemon(&[PRODUCT_RULE]);
     daemon.spawn();
     wait_for("the HTTP port", || daemon.get("/healthz").0 == 200);
     wait_for("a retry", || daemon.metric("unstale_retries_total") > 0.0);
@@ -193,9 +184,9 @@ fn a_daemon_that_starts_before_its_servers_waits_for_them() {
 
 #[test]
 fn a_huge_transaction_streams_through_a_stalled_redis_in_bounded_memory() {
-    let shop = Shop::open(Flavor::MariaDb);
+    let shop = Shop::alone(Flavor::MariaDb, &[]);
     shop.sql("CREATE TABLE visit (path CHAR(200) CHARACTER SET latin1)");
-    let daemon = shop.daemon("rules: [{table: shop.visit, key: 'visit:{path}'}]").started();
+    let daemon = shop.daemon(&["rules: [{table: shop.visit, key: 'visit:{path}'}]"]).started();
     let keys: Vec<_> = (1..=8).map(|n| format!("visit:{:0>200}", n * 100_000)).collect();
     shop.cache.fill(&keys);
     shop.cache.pause();

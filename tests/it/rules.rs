@@ -1,7 +1,7 @@
 //! Each kind of write, and each field of a rule, clears the right keys and no others.
 
-use crate::case::{ANY_ONE, LIVE_AND_STOPPED, ONE_OF_EACH, Sweep, cases, with_shared_shop};
-use crate::support::{Daemon, Flavor};
+use crate::case::{LIVE_AND_STOPPED, Sweep, cases};
+use crate::support::{ANY_ONE, Cache, Daemon, Flavor, ONE_OF_EACH, Shop};
 
 const BY_ID_AND_SKU: &str = "rules: [{table: shop.product, key: ['product:{id}', 'sku:{sku}']}]";
 
@@ -170,17 +170,16 @@ cases! {
 
 #[test]
 fn variables_come_from_the_environment() {
-    with_shared_shop(Flavor::MySql84, false, |shop| {
-        let mut daemon = Daemon::new(
-            "mysql:\n  url: ${SHOP_DATABASE}\nredis:\n  url: 'redis://127.0.0.1:${SHOP_CACHE_PORT}'\n\
+    let shop = Shop::shared(Flavor::MySql84, &[]);
+    let mut daemon = Daemon::new(
+        "mysql:\n  url: ${SHOP_DATABASE}\nredis:\n  url: 'redis://127.0.0.1:${SHOP_CACHE_PORT}'\n\
              rules: [{table: '${SHOP_UNSET:-shop}.product', key: '${SHOP_PREFIX:-unused}:{id}'}]",
-        );
-        let port = shop.cache.port().to_string();
-        let variables = [("SHOP_DATABASE", shop.db.url()), ("SHOP_CACHE_PORT", port), ("SHOP_PREFIX", "v2".into())];
-        daemon.env = variables.map(|(name, value)| (name.into(), value)).into();
-        daemon.start();
-        shop.cache.fill(&["v2:1"]);
-        shop.sql("DELETE FROM product WHERE id = 1");
-        shop.cache.expect_gone(&["v2:1"]);
-    });
+    );
+    let port = shop.cache.port().to_string();
+    let variables = [("SHOP_DATABASE", shop.db.url()), ("SHOP_CACHE_PORT", port), ("SHOP_PREFIX", "v2".into())];
+    daemon.env = variables.map(|(name, value)| (name.into(), value)).into();
+    daemon.start();
+    shop.cache.fill(&["v2:1"]);
+    shop.sql("DELETE FROM product WHERE id = 1");
+    shop.cache.expect_gone(&["v2:1"]);
 }

@@ -1,10 +1,7 @@
 //! A schema change never stops the stream, and never gives a wrong key without a sweep.
 
-use crate::case::{
-    EVERY_TIMING, LIVE_AND_STOPPED, MARIADB, MYSQL_8_UP, NO_GUARD, ONE_OF_EACH, PRODUCTS, Sweep, cases, settle,
-    with_shared_shop,
-};
-use crate::support::{Flavor, wait_for};
+use crate::case::{EVERY_TIMING, LIVE_AND_STOPPED, Sweep, cases};
+use crate::support::{Cache, Flavor, MARIADB, MYSQL_8_UP, NO_GUARD, ONE_OF_EACH, PRODUCTS, Shop, wait_for};
 
 const ONE: &[&str] = &["product:1"];
 const OTHERS: &[&str] = &["product:2", "product:3"];
@@ -186,19 +183,18 @@ cases! {
 
 #[test]
 fn a_broken_rule_says_why_and_recovers_with_its_column() {
-    with_shared_shop(Flavor::MySql84, false, |shop| {
-        let daemon = shop.daemon(&format!("{TWO_RULES}\n{NO_GUARD}")).started();
-        shop.sql("ALTER TABLE product RENAME COLUMN sku TO code");
-        wait_for("the alert", || daemon.metric("unstale_rule_broken") == 1.0);
-        let status = daemon.status();
-        assert!(status["rules"][0]["broken"].as_str().is_some_and(|why| why.contains("sku")), "{status}");
+    let shop = Shop::shared(Flavor::MySql84, &[]);
+    let daemon = shop.daemon(&[TWO_RULES, NO_GUARD]).started();
+    shop.sql("ALTER TABLE product RENAME COLUMN sku TO code");
+    wait_for("the alert", || daemon.metric("unstale_rule_broken") == 1.0);
+    let status = daemon.status();
+    assert!(status["rules"][0]["broken"].as_str().is_some_and(|why| why.contains("sku")), "{status}");
 
-        shop.sql("ALTER TABLE product RENAME COLUMN code TO sku");
-        wait_for("the alert to end", || daemon.metric("unstale_rule_broken") == 0.0);
-        settle(&daemon);
-        shop.cache.fill(&["sku:KET-1", "sku:PAN-2"]);
-        shop.sql("DELETE FROM product WHERE id = 1");
-        shop.cache.expect_gone(&["sku:KET-1"]);
-        shop.cache.expect_kept(&["sku:PAN-2"]);
-    });
+    shop.sql("ALTER TABLE product RENAME COLUMN code TO sku");
+    wait_for("the alert to end", || daemon.metric("unstale_rule_broken") == 0.0);
+    daemon.settle();
+    shop.cache.fill(&["sku:KET-1", "sku:PAN-2"]);
+    shop.sql("DELETE FROM product WHERE id = 1");
+    shop.cache.expect_gone(&["sku:KET-1"]);
+    shop.cache.expect_kept(&["sku:PAN-2"]);
 }

@@ -2,10 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use crate::case::{
-    ANY_ONE, LIVE_AND_STOPPED, MARIADB, NO_GUARD, ONE_OF_EACH, PRODUCTS, Sweep, cases, settle, sweeps, with_shared_shop,
-};
-use crate::support::{Daemon, Flavor, Shop, wait_for};
+use crate::case::{LIVE_AND_STOPPED, Sweep, cases};
+use crate::support::{ANY_ONE, Cache, Daemon, Flavor, MARIADB, NO_GUARD, ONE_OF_EACH, PRODUCTS, Shop, wait_for};
 
 const DDL: Sweep = Sweep::For("ddl");
 const STATEMENT: Sweep = Sweep::For("statement");
@@ -157,72 +155,63 @@ cases! {
 fn slow_sweep(shop: &Shop, seconds: u32) -> (Daemon, Vec<String>) {
     let keys: Vec<_> = (0..seconds * 2000).map(|n| format!("product:{n}")).collect();
     shop.cache.fill(&keys);
-    let daemon = shop.daemon(&format!("{TWO_RULES}\n{NO_GUARD}\nsweep: {{rate: 2000}}")).started();
+    let daemon = shop.daemon(&[TWO_RULES, NO_GUARD, "sweep: {rate: 2000}"]).started();
     shop.sql("TRUNCATE product");
     (daemon, keys)
 }
 
 #[test]
 fn a_sweep_is_paced_and_counted() {
-    with_shared_shop(Flavor::MySql84, false, |shop| {
-        let start = Instant::now();
-        let (daemon, keys) = slow_sweep(shop, 4);
-        shop.cache.expect_gone(&keys);
-        assert!(start.elapsed() > Duration::from_secs(2), "the rate was not kept to");
-        settle(&daemon);
-        assert_eq!(daemon.metric(r#"unstale_swept_keys_total{rule="product"}"#), keys.len() as f64);
-    });
+    let shop = Shop::shared(Flavor::MySql84, &[]);
+    let start = Instant::now();
+    let (daemon, keys) = slow_sweep(&shop, 4);
+    shop.cache.expect_gone(&keys);
+    assert!(start.elapsed() > Duration::from_secs(2), "the rate was not kept to");
+    daemon.settle();
+    assert_eq!(daemon.metric(r#"unstale_swept_keys_total{rule="product"}"#), keys.len() as f64);
 }
 
 #[test]
 fn a_running_sweep_is_shown_and_does_not_hold_up_the_stream() {
-    with_shared_shop(Flavor::MySql84, false, |shop| {
-        let (daemon, _) = slow_sweep(shop, 100);
-        wait_for("the sweep to show its progress", || daemon.status()["sweeps"][0]["removed"].as_u64() > Some(0));
-        shop.cache.fill(&["category:10"]);
-        shop.sql("DELETE FROM category WHERE id = 10");
-        shop.cache.expect_gone(&["category:10"]);
+    let shop = Shop::shared(Flavor::MySql84, &[]);
+    let (daemon, _) = slow_sweep(&shop, 100);
+    wait_for("the sweep to show its progress", || daemon.status()["sweeps"][0]["removed"].as_u64() > Some(0));
+    shop.cache.fill(&["category:10"]);
+    shop.sql("DELETE FROM category WHERE id = 10");
+    shop.cache.expect_gone(&["category:10"]);
 
-        assert_eq!(daemon.metric("unstale_sweeps_running"), 1.0);
-        let sweep = &daemon.status()["sweeps"][0];
-        assert_eq!((sweep["rule"].as_str(), sweep["reason"].as_str()), (Some("product"), Some("ddl")));
-    });
+    assert_eq!(daemon.metric("unstale_sweeps_running"), 1.0);
+    let sweep = &daemon.status()["sweeps"][0];
+    assert_eq!((sweep["rule"].as_str(), sweep["reason"].as_str()), (Some("product"), Some("ddl")));
 }
 
 #[test]
 fn a_sweep_survives_a_restart() {
     for signal in ["TERM", "KILL"] {
-        with_shared_shop(Flavor::MySql84, false, |shop| {
-            let (mut daemon, keys) = slow_sweep(shop, 50);
-            // Long enough for a checkpoint to be saved, were it allowed to pass the sweep.
-            wait_for("progress", || daemon.status()["sweeps"][0]["removed"].as_u64() > Some(4000));
-            daemon.signal(signal);
-            daemon.exit_code();
-            daemon.write_config(&daemon.config().replace("rate: 2000", "rate: 200000"));
-            daemon.start();
-            shop.cache.expect_gone(&keys);
-            shop.expect_bystanders();
-        });
+        let shop = Shop::shared(Flavor::MySql84, &[]);
+        let (mut daemon, keys) = slow_sweep(&shop, 50);
+        // Long enough for a checkpoint to be saved, were it allowed to pass the sweep.
+        wait_for("progress", || daemon.status()["sweeps"][0]["removed"].as_u64() > Some(4000));
+        daemon.signal(signal);
+        daemon.exit_code();
+        daemon.write_config(&daemon.config().replace("rate: 2000", "rate: 200000"));
+        daemon.start();
+        shop.cache.expect_gone(&keys);
+        shop.expect_bystanders();
     }
 }
 
 #[test]
 fn sweeps_that_pile_up_are_merged() {
-    with_shared_shop(Flavor::MySql84, false, |shop| {
-        let daemon = shop.daemon(&format!("{TWO_RULES}\n{NO_GUARD}")).started();
-        let scans = || shop.cache.info("cmdstat_scan").map_or(0, |stat| calls(&stat));
-        let before = scans();
-        shop.sql(&format!("SET binlog_format = STATEMENT; {}", "UPDATE product SET stock = stock + 1;".repeat(500)));
-        shop.cache.fill(PRODUCTS);
-        shop.sql("SET binlog_format = STATEMENT; UPDATE product SET stock = 0");
-        shop.cache.expect_gone(PRODUCTS);
-        settle(&daemon);
-        assert!(sweeps(&daemon) > 0.0);
-        assert!(scans() - before < 100, "{} scans for 501 statements", scans() - before);
-    });
-}
-
-/// The count in a line of `INFO commandstats`, which starts `calls=12,`.
-fn calls(stat: &str) -> u32 {
-    stat.split(['=', ',']).nth(1).and_then(|count| count.parse().ok()).expect("a count")
+    let shop = Shop::shared(Flavor::MySql84, &[]);
+    let daemon = shop.daemon(&[TWO_RULES, NO_GUARD]).started();
+    let scans = || shop.cache.calls("scan");
+    let before = scans();
+    shop.sql(&format!("SET binlog_format = STATEMENT; {}", "UPDATE product SET stock = stock + 1;".repeat(500)));
+    shop.cache.fill(PRODUCTS);
+    shop.sql("SET binlog_format = STATEMENT; UPDATE product SET stock = 0");
+    shop.cache.expect_gone(PRODUCTS);
+    daemon.settle();
+    assert!(daemon.sweeps() > 0.0);
+    assert!(scans() - before < 100, "{} scans for 501 statements", scans() - before);
 }

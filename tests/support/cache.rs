@@ -1,200 +1,116 @@
-//! A throwaway Redis or Valkey server.
+//! The cache as an application sees it, whether it is one server or a cluster.
 
-use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::time::Duration;
+use std::ops::RangeInclusive;
+use std::thread;
+use std::time::{Duration, Instant};
 
-use redis::{Connection, FromRedisValue, RedisResult};
-use tempfile::TempDir;
+use super::{PATIENCE, holds_within};
 
-use super::install::conda_program;
-use super::process::{Port, Process, read_text, scratch_dir, tail};
-use super::{PATIENCE, holds_within, wait_for};
+/// How long [`Cache::expect_kept`] watches, so that a wrong delete that is already on its way has time to land.
+const WATCH: Duration = Duration::from_millis(200);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CacheFlavor {
-    Redis6,
-    Redis7,
-    Redis8,
-    Valkey,
+/// A key for each id: `numbered("product:", 1..=2)` gives `product:1` and `product:2`.
+pub fn numbered(prefix: &str, ids: RangeInclusive<u32>) -> Vec<String> {
+    ids.map(|id| format!("{prefix}{id}")).collect()
 }
 
-impl CacheFlavor {
-    pub const ALL: [Self; 4] = [Self::Redis6, Self::Redis7, Self::Redis8, Self::Valkey];
-
-    pub fn server(self) -> PathBuf {
-        match self {
-            Self::Redis6 => conda_program("redis-6", "redis-server=6.2", "redis-server"),
-            Self::Redis7 => conda_program("redis-7", "redis-server=7.2", "redis-server"),
-            Self::Redis8 => conda_program("redis-8", "redis-server=8.8.0", "redis-server"),
-            Self::Valkey => conda_program("valkey", "valkey-server=9.1.0", "valkey-server"),
-        }
-    }
-
-    /// Its command-line client.
-    pub fn cli(self) -> PathBuf {
-        self.server().with_file_name(if self == Self::Valkey { "valkey-cli" } else { "redis-cli" })
-    }
-}
-
-pub struct Redis {
-    pub flavor: CacheFlavor,
-    /// Server flags, which override the harness's own. A change takes effect at the next [`Self::restart`].
-    pub flags: Vec<String>,
-    process: Option<Process>,
-    port: Port,
-    dir: TempDir,
-}
-
-impl Redis {
-    /// Redis 8, saving nothing unless it is told to `SAVE`.
-    pub fn start() -> Self {
-        Self::start_with(CacheFlavor::Redis8, &[])
-    }
-
-    /// `flags` are separate words: `&["--maxmemory", "8mb"]`.
-    pub fn start_with(flavor: CacheFlavor, flags: &[&str]) -> Self {
-        Self::start_configured(flavor, "save \"\"\n", flags)
-    }
-
-    pub(super) fn start_configured(flavor: CacheFlavor, config: &str, flags: &[&str]) -> Self {
-        let flags = flags.iter().map(ToString::to_string).collect();
-        let mut server = Self { flavor, flags, process: None, port: Port::reserve(), dir: scratch_dir() };
-        let config = format!("port {}\nbind 127.0.0.1\n{config}", server.port());
-        std::fs::write(server.dir().join("redis.conf"), config).expect("write redis.conf");
-        server.restart();
-        server
-    }
-
-    /// Starts it again on the same port and folder, killing it first if it is running.
-    pub fn restart(&mut self) {
-        self.kill();
-        let mut command = Command::new(self.flavor.server());
-        command.arg(self.dir().join("redis.conf")).args(&self.flags).current_dir(self.dir());
-        let mut process = Process::spawn(&mut command, &self.dir().join("log"));
-        let answers = || match self.try_call::<()>(&["PING"]) {
-            Ok(()) => true,
-            Err(error) => error.code().is_some_and(|code| code != "LOADING"),
-        };
-        let settled = holds_within(PATIENCE, || !process.alive() || answers());
-        assert!(settled && process.alive(), "{:?} did not start:\n{}", self.flavor, tail(&self.log()));
-        self.process = Some(process);
-    }
-
-    /// `kill -9`.
-    pub fn kill(&mut self) {
-        self.process = None;
-    }
-
-    pub fn pause(&self) {
-        self.process().signal("STOP");
-    }
-
-    pub fn resume(&self) {
-        self.process().signal("CONT");
-    }
-
-    pub fn process(&self) -> &Process {
-        self.process.as_ref().expect("the server is running")
-    }
-
-    pub fn port(&self) -> u16 {
-        self.port.number
-    }
-
-    pub fn dir(&self) -> &Path {
-        self.dir.path()
-    }
-
-    pub fn log(&self) -> String {
-        read_text(&self.dir().join("log"))
-    }
-
-    pub fn url(&self) -> String {
-        format!("redis://127.0.0.1:{}", self.port())
-    }
-
-    pub fn try_connect(&self) -> RedisResult<Connection> {
-        let connection = redis::Client::open(self.url())?.get_connection_with_timeout(PATIENCE)?;
-        connection.set_read_timeout(Some(PATIENCE))?;
-        Ok(connection)
-    }
-
-    pub fn connect(&self) -> Connection {
-        self.try_connect().expect("connect to Redis")
-    }
-
-    pub fn try_call<T: FromRedisValue>(&self, words: &[&str]) -> RedisResult<T> {
-        redis::cmd(words[0]).arg(&words[1..]).query(&mut self.try_connect()?)
-    }
-
-    /// Runs one command on a new connection.
+/// [`super::Redis`] and [`super::Cluster`] each supply the first four methods, and share the rest.
+pub trait Cache {
     #[track_caller]
-    pub fn call<T: FromRedisValue>(&self, words: &[&str]) -> T {
-        match self.try_call(words) {
-            Ok(reply) => reply,
-            Err(error) => panic!("{:?}: {error}", &words[..words.len().min(8)]),
-        }
-    }
+    fn get(&self, key: &str) -> Option<String>;
 
-    pub fn get(&self, key: &str) -> Option<String> {
-        self.call(&["GET", key])
-    }
+    #[track_caller]
+    fn set(&self, key: &str, value: &str);
 
-    pub fn set(&self, key: &str, value: &str) {
-        self.call(&["SET", key, value])
-    }
+    /// Writes each key with its value.
+    #[track_caller]
+    fn set_all(&self, entries: &[(&str, &str)]);
+
+    /// Whether each of `keys` exists, in their order.
+    #[track_caller]
+    fn has_each(&self, keys: &[impl AsRef<str>]) -> Vec<bool>;
 
     /// Caches a value that matches no row under each key.
-    pub fn fill(&self, keys: &[impl AsRef<str>]) {
-        for chunk in keys.chunks(10_000) {
-            let pairs = chunk.iter().flat_map(|key| [key.as_ref(), "outdated"]);
-            self.call::<()>(&["MSET"].into_iter().chain(pairs).collect::<Vec<_>>());
-        }
+    #[track_caller]
+    fn fill(&self, keys: &[impl AsRef<str>]) {
+        self.fill_with(keys, "outdated");
     }
 
-    /// Those of `keys` that exist, or that don't.
-    fn select<'a>(&self, keys: &'a [impl AsRef<str>], existing: bool) -> Vec<&'a str> {
-        let mut pipeline = redis::pipe();
-        pipeline.ping().ignore();
-        for key in keys {
-            pipeline.exists(key.as_ref());
-        }
-        let found: Vec<bool> = pipeline.query(&mut self.connect()).expect("EXISTS");
-        keys.iter().zip(found).filter(|(_, found)| *found == existing).map(|(key, _)| key.as_ref()).collect()
+    /// Caches the same value under each key.
+    #[track_caller]
+    fn fill_with(&self, keys: &[impl AsRef<str>], value: &str) {
+        let entries: Vec<_> = keys.iter().map(|key| (key.as_ref(), value)).collect();
+        self.set_all(&entries);
+    }
+
+    #[track_caller]
+    fn has(&self, key: &str) -> bool {
+        self.has_each(&[key])[0]
+    }
+
+    /// The key's value as JSON, or `null` if it is absent or isn't JSON.
+    #[track_caller]
+    fn json(&self, key: &str) -> serde_json::Value {
+        let text = self.get(key).unwrap_or_default();
+        serde_json::from_str(&text).unwrap_or_default()
     }
 
     /// Waits until none of `keys` exists.
     #[track_caller]
-    pub fn expect_gone(&self, keys: &[impl AsRef<str>]) {
-        if !holds_within(PATIENCE, || self.select(keys, true).is_empty()) {
-            let left = self.select(keys, true);
-            panic!("{} still cached: {:?}", left.len(), &left[..left.len().min(10)]);
-        }
+    fn expect_gone(&self, keys: &[impl AsRef<str>]) {
+        let mut left = Vec::new();
+        let gone = holds_within(PATIENCE, || {
+            left = Presence::of(keys, self).cached;
+            left.is_empty()
+        });
+        assert!(gone, "{} still cached: {:?}", left.len(), first_few(&left));
     }
 
     /// Checks that all of `keys` exist, now and for a moment longer.
     #[track_caller]
-    pub fn expect_kept(&self, keys: &[impl AsRef<str>]) {
-        if holds_within(Duration::from_millis(200), || !self.select(keys, false).is_empty()) {
-            let lost = self.select(keys, false);
-            panic!("{} wrongly removed: {:?}", lost.len(), &lost[..lost.len().min(10)]);
+    fn expect_kept(&self, keys: &[impl AsRef<str>]) {
+        let start = Instant::now();
+        loop {
+            let is_last_look = start.elapsed() >= WATCH;
+            let lost = Presence::of(keys, self).absent;
+            assert!(lost.is_empty(), "{} wrongly removed: {:?}", lost.len(), first_few(&lost));
+            if is_last_look {
+                return;
+            }
+            thread::sleep(Duration::from_millis(2));
         }
     }
 
-    /// One field of `INFO`, such as `role`.
-    pub fn info(&self, field: &str) -> Option<String> {
-        self.try_call::<redis::InfoDict>(&["INFO", "everything"]).ok()?.get(field)
+    /// Waits until the key holds this text.
+    #[track_caller]
+    fn expect_value(&self, key: &str, expected: &str) {
+        let reached = holds_within(PATIENCE, || self.get(key).as_deref() == Some(expected));
+        assert!(reached, "{key} holds {:?}, not {expected}", self.get(key));
     }
+}
 
-    /// Makes this server a replica of `primary`, and waits until it has the data.
-    pub fn follow(&self, primary: &Self) {
-        primary.call::<()>(&["CONFIG", "SET", "repl-diskless-sync-delay", "0"]);
-        self.call::<()>(&["REPLICAOF", "127.0.0.1", &primary.port().to_string()]);
-        self.wait_until_linked();
-    }
+/// Some keys, split by whether a cache has them.
+#[derive(Default)]
+struct Presence<'a> {
+    cached: Vec<&'a str>,
+    absent: Vec<&'a str>,
+}
 
-    pub(super) fn wait_until_linked(&self) {
-        wait_for("the replica to link up", || self.info("master_link_status").is_some_and(|link| link == "up"));
+impl<'a> Presence<'a> {
+    fn of(keys: &'a [impl AsRef<str>], cache: &(impl Cache + ?Sized)) -> Self {
+        let mut presence = Self::default();
+        for (key, exists) in keys.iter().zip(cache.has_each(keys)) {
+            if exists {
+                presence.cached.push(key.as_ref());
+            } else {
+                presence.absent.push(key.as_ref());
+            }
+        }
+        presence
     }
+}
+
+/// As many keys as a failure message has room for.
+fn first_few<'a>(keys: &'a [&'a str]) -> &'a [&'a str] {
+    &keys[..keys.len().min(10)]
 }

@@ -9,6 +9,9 @@ use tempfile::TempDir;
 use super::process::{Port, Process, read_text, scratch_dir, tail};
 use super::{PATIENCE, holds_within};
 
+/// What the promised 64 MiB leaves above an idle daemon. An unoptimized build starts higher, from its code alone.
+pub const MOST_GROWTH_MIB: f64 = 44.0;
+
 /// The program under test.
 pub fn binary() -> PathBuf {
     let named = env::var_os("UNSTALE_BIN").or(option_env!("CARGO_BIN_EXE_unstale").map(Into::into));
@@ -45,6 +48,11 @@ impl Output {
         let Some(status) = status else { panic!("{command:?} did not end:\n{}", tail(&stderr)) };
         Self { code: status.code().unwrap_or(-1), stdout, stderr }
     }
+
+    /// Both outputs, one after the other.
+    pub fn said(&self) -> String {
+        format!("{}{}", self.stdout, self.stderr)
+    }
 }
 
 /// A folder with a `config.yaml`, and the daemon that runs there. A failing test prints the end of its log.
@@ -65,7 +73,8 @@ impl Daemon {
     }
 
     /// Like [`Self::new`], from the two URLs and the config's other sections.
-    pub fn between(mysql_url: &str, redis_url: &str, sections: &str) -> Self {
+    pub fn between(mysql_url: &str, redis_url: &str, sections: &[&str]) -> Self {
+        let sections = sections.join("\n");
         Self::new(&format!("mysql: {{url: '{mysql_url}'}}\nredis: {{url: '{redis_url}'}}\n{sections}"))
     }
 
@@ -179,13 +188,6 @@ impl Daemon {
     /// See [`http_get`].
     pub fn get(&self, path: &str) -> (u16, String) {
         http_get(self.port(), path)
-    }
-
-    /// Waits until everything committed so far is applied.
-    #[track_caller]
-    pub fn sync(&self) {
-        let synced = holds_within(PATIENCE, || self.get("/sync?timeout=5s").0 == 200);
-        assert!(synced, "the daemon did not catch up: {}", self.get("/status").1);
     }
 
     #[track_caller]

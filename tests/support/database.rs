@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fmt, fs};
+use std::{fmt, fs};
 
 use mysql::prelude::Queryable;
 use mysql::{Conn, OptsBuilder, Value};
@@ -32,19 +32,6 @@ pub enum Flavor {
 
 impl Flavor {
     pub const ALL: [Self; 5] = [Self::MySql57, Self::MySql80, Self::MySql84, Self::MySql96, Self::MariaDb];
-
-    /// The servers that this run covers; see `UNSTALE_SERVERS`.
-    pub fn covered() -> Vec<Self> {
-        let default = if env::var("CI").is_ok_and(|ci| ci == "true") { "all" } else { "mysql-8.4,mariadb" };
-        let named = |name: &str| {
-            let found = Self::ALL.into_iter().find(|flavor| flavor.name() == name);
-            found.unwrap_or_else(|| panic!("UNSTALE_SERVERS: {name} is not one of {:?}", Self::ALL.map(Self::name)))
-        };
-        match env::var("UNSTALE_SERVERS").as_deref().unwrap_or(default) {
-            "all" => Self::ALL.to_vec(),
-            list => list.split(',').map(named).collect(),
-        }
-    }
 
     pub fn name(self) -> &'static str {
         match self {
@@ -234,6 +221,13 @@ impl Database {
         self.try_connect().unwrap_or_else(|error| panic!("can't connect to {}: {error}", self.flavor))
     }
 
+    /// A connection as root, with `schema` selected.
+    pub fn connect_to(&self, schema: &str) -> Conn {
+        let mut connection = self.connect();
+        query(&mut connection, &format!("USE {schema}"));
+        connection
+    }
+
     /// Runs statements, separated by `;`, as root on one new connection, and returns the last one's rows.
     #[track_caller]
     pub fn sql(&self, statements: &str) -> Rows {
@@ -244,6 +238,11 @@ impl Database {
     #[track_caller]
     pub fn value(&self, statements: &str) -> String {
         self.sql(statements).swap_remove(0).swap_remove(0)
+    }
+
+    /// One of the server's global status counters, such as `Questions`.
+    pub fn counter(&self, name: &str) -> u64 {
+        self.sql(&format!("SHOW GLOBAL STATUS LIKE '{name}'"))[0][1].parse().expect("a number")
     }
 
     /// The end of the binlog, as `FILE:OFFSET`.

@@ -1,8 +1,9 @@
 //! Several Redis servers that act as one: a cluster, or a primary and a replica under Sentinel.
 
-use redis::{FromRedisValue, RedisResult};
+use redis::cluster::{ClusterClient, ClusterConnection};
+use redis::{Commands, FromRedisValue, RedisResult};
 
-use super::{CacheFlavor, Redis, wait_for};
+use super::{Cache, CacheFlavor, Redis, wait_for};
 
 const SLOTS: usize = 16_384;
 
@@ -61,6 +62,34 @@ impl Cluster {
     pub fn call<T: FromRedisValue>(&self, words: &[&str]) -> T {
         self.try_call(words).expect("the cluster answers")
     }
+}
+
+impl Cache for Cluster {
+    fn get(&self, key: &str) -> Option<String> {
+        connect_to_cluster(&self.nodes).get(key).expect("GET")
+    }
+
+    fn set(&self, key: &str, value: &str) {
+        self.set_all(&[(key, value)]);
+    }
+
+    fn set_all(&self, entries: &[(&str, &str)]) {
+        let mut connection = connect_to_cluster(&self.nodes);
+        for (key, value) in entries {
+            connection.set::<_, _, ()>(key, value).expect("SET");
+        }
+    }
+
+    fn has_each(&self, keys: &[impl AsRef<str>]) -> Vec<bool> {
+        let mut connection = connect_to_cluster(&self.nodes);
+        keys.iter().map(|key| connection.exists(key.as_ref()).expect("EXISTS")).collect()
+    }
+}
+
+/// A client that follows the cluster's redirects, as an application's does. Some of the nodes may be dead.
+pub fn connect_to_cluster(nodes: &[Redis]) -> ClusterConnection {
+    let client = ClusterClient::new(nodes.iter().map(Redis::url)).expect("valid URLs");
+    client.get_connection().expect("connect to the cluster")
 }
 
 pub struct Sentinels {

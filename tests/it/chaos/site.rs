@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use super::schedule::{Fault, Step};
-use crate::support::{Daemon, Database, Flavor, Process, Relay, Shop, wait_for};
+use crate::support::{Daemon, Flavor, Process, Relay, Relays, Shop, wait_for};
 
 /// Longer than any fault can hold up a reader between its load and its fill.
 const GUARD: &str = "guard: {window: 6s}";
@@ -21,18 +21,16 @@ pub struct Site {
     pair: [Daemon; 2],
     /// A daemon with rules of its own. It is never killed, so that a leak would show.
     survivor: Daemon,
-    to_db: Relay,
-    to_cache: Relay,
+    relays: Relays,
     pub shop: Shop,
 }
 
 impl Site {
     pub fn open(flavor: Flavor) -> Self {
-        let shop = Shop::open_with(flavor, flavor.gtid_flags(true));
-        let (to_db, to_cache) = (Relay::to(shop.db.port()), Relay::to(shop.cache.port()));
-        let (db_url, cache_url) = (Database::url_at(to_db.port()), format!("redis://127.0.0.1:{}", to_cache.port()));
-        let daemon = |rules| Daemon::between(&db_url, &cache_url, &format!("{GUARD}\n{rules}"));
-        Self { pair: [PAIR_RULES; 2].map(daemon), survivor: daemon(SURVIVOR_RULES), to_db, to_cache, shop }
+        let shop = Shop::alone(flavor, flavor.gtid_flags(true));
+        let relays = shop.relays();
+        let daemon = |rules| relays.daemon(&[GUARD, rules]);
+        Self { pair: [PAIR_RULES; 2].map(daemon), survivor: daemon(SURVIVOR_RULES), relays, shop }
     }
 
     pub fn start_daemons(&mut self) {
@@ -87,12 +85,12 @@ impl Site {
             Fault::PauseSurvivor => self.survivor.signal("STOP"),
             Fault::KillRedis => self.shop.cache.kill(),
             Fault::PauseRedis => self.shop.cache.pause(),
-            Fault::CutRedis => cut_off(&self.to_cache),
-            Fault::SilenceRedis => self.to_cache.freeze(),
+            Fault::CutRedis => cut_off(&self.relays.to_cache),
+            Fault::SilenceRedis => self.relays.to_cache.freeze(),
             Fault::KillDatabase => self.shop.db.kill(),
             Fault::PauseDatabase => self.shop.db.pause(),
-            Fault::CutDatabase => cut_off(&self.to_db),
-            Fault::SilenceDatabase => self.to_db.freeze(),
+            Fault::CutDatabase => cut_off(&self.relays.to_db),
+            Fault::SilenceDatabase => self.relays.to_db.freeze(),
         }
     }
 
@@ -104,13 +102,13 @@ impl Site {
             Fault::PauseSurvivor => self.survivor.signal("CONT"),
             Fault::KillRedis => self.shop.cache.restart(),
             Fault::PauseRedis => self.shop.cache.resume(),
-            Fault::CutRedis => self.to_cache.refuse(false),
+            Fault::CutRedis => self.relays.to_cache.refuse(false),
             // What was sent meanwhile is lost.
-            Fault::SilenceRedis => self.to_cache.cut(),
+            Fault::SilenceRedis => self.relays.to_cache.cut(),
             Fault::KillDatabase => self.shop.db.restart(),
             Fault::PauseDatabase => self.shop.db.resume(),
-            Fault::CutDatabase => self.to_db.refuse(false),
-            Fault::SilenceDatabase => self.to_db.cut(),
+            Fault::CutDatabase => self.relays.to_db.refuse(false),
+            Fault::SilenceDatabase => self.relays.to_db.cut(),
         }
     }
 }

@@ -1,8 +1,7 @@
 //! Every character of every character set, since a library's tables and the server's differ in places.
 
 use super::{Actions, Keys, some_of};
-use crate::case::{ONE_OF_EACH, covered_among, with_shared_shop};
-use crate::support::Shop;
+use crate::support::{Flavor, ONE_OF_EACH, Shop};
 
 /// These must give exact keys. Any other set may sweep instead.
 const IN_REAL_USE: &[&str] = &[
@@ -32,7 +31,7 @@ fn compare(shop: &Shop, charset: &str) -> Option<String> {
          SELECT id, k FROM in_{charset}"
     ));
     let expected: Keys = rows.iter().map(|row| format!("letter:{}:{}", row[0], row[1])).collect();
-    let daemon = shop.daemon(&format!("rules: [{{table: shop.in_{charset}, key: 'letter:{{id}}:{{k}}'}}]"));
+    let daemon = shop.daemon(&[&format!("rules: [{{table: shop.in_{charset}, key: 'letter:{{id}}:{{k}}'}}]")]);
     let Actions { deleted, swept_rules } = Actions::between(&daemon, &from, &shop.db.position());
 
     let excused = !swept_rules.is_empty() && !IN_REAL_USE.contains(&charset);
@@ -44,12 +43,11 @@ fn compare(shop: &Shop, charset: &str) -> Option<String> {
 
 #[test]
 fn each_character_gives_the_right_key_or_a_sweep() {
-    for flavor in covered_among(ONE_OF_EACH) {
-        with_shared_shop(flavor, false, |shop| {
-            add_letters(shop);
-            let charsets = shop.sql("SHOW CHARACTER SET WHERE Charset <> 'binary'");
-            let faults: Vec<_> = charsets.iter().filter_map(|row| compare(shop, &row[0])).collect();
-            assert!(faults.is_empty(), "on {flavor}:\n{}", faults.join("\n"));
-        });
+    for flavor in Flavor::covered_among(ONE_OF_EACH) {
+        let shop = Shop::shared(flavor, &[]);
+        add_letters(&shop);
+        let charsets = shop.sql("SHOW CHARACTER SET WHERE Charset <> 'binary'");
+        let faults: Vec<_> = charsets.iter().filter_map(|row| compare(&shop, &row[0])).collect();
+        assert!(faults.is_empty(), "on {flavor}:\n{}", faults.join("\n"));
     }
 }

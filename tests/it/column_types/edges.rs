@@ -1,8 +1,7 @@
 //! Values that chance seldom finds, the filters, and time zones.
 
 use super::Actions;
-use crate::case::{ONE_OF_EACH, covered_among, with_shared_shop};
-use crate::support::{Daemon, Flavor, Shop};
+use crate::support::{Flavor, ONE_OF_EACH, Shop};
 
 /// A column's definition, a value for it, a placeholder over the column `k`, and the text that it must give.
 type Edge = (&'static str, &'static str, &'static str, &'static str);
@@ -59,9 +58,7 @@ fn check(shop: &Shop, mysql_fields: &str, edges: &[Edge]) {
     shop.sql(&tables.concat());
     let rules: Vec<_> =
         each(&|n, (_, _, placeholder, _)| format!("{{table: shop.edge{n}, key: 'edge{n}:{placeholder}'}}"));
-    let (mysql, redis, rules) = (shop.db.url(), shop.cache.url(), rules.join(", "));
-    let daemon =
-        Daemon::new(&format!("mysql: {{url: '{mysql}', {mysql_fields}}}\nredis: {{url: '{redis}'}}\nrules: [{rules}]"));
+    let daemon = shop.daemon_with_mysql(mysql_fields, &[&format!("rules: [{}]", rules.join(", "))]);
 
     let from = shop.db.position();
     let inserts: Vec<_> = each(&|n, (_, value, ..)| format!("INSERT INTO edge{n} VALUES ({value});"));
@@ -74,13 +71,14 @@ fn check(shop: &Shop, mysql_fields: &str, edges: &[Edge]) {
 fn edge_values_and_filters() {
     for flavor in Flavor::covered() {
         println!("on {flavor}");
-        with_shared_shop(flavor, false, |shop| check(shop, "", EDGES));
+        let shop = Shop::shared(flavor, &[]);
+        check(&shop, "", EDGES);
     }
 }
 
 #[test]
 fn timestamps_are_in_utc_whatever_the_zone_of_the_server() {
-    let shop = Shop::open_with(Flavor::MariaDb, &["--default-time-zone=+08:00"]);
+    let shop = Shop::alone(Flavor::MariaDb, &["--default-time-zone=+08:00"]);
     check(&shop, "", &[("TIMESTAMP", "'2024-06-30 23:00:00'", "{k}", "2024-06-30 23:00:00")]);
 }
 
@@ -91,7 +89,8 @@ fn timestamps_at_an_offset() {
         ("TIMESTAMP", "0", "{k}", "0000-00-00 00:00:00"),
         ("DATETIME", "'2024-03-01 01:00:00'", "{k}", "2024-03-01 01:00:00"),
     ];
-    with_shared_shop(Flavor::MySql84, false, |shop| check(shop, "time_zone: '-03:30'", &edges));
+    let shop = Shop::shared(Flavor::MySql84, &[]);
+    check(&shop, "time_zone: '-03:30'", &edges);
 }
 
 #[test]
@@ -106,8 +105,8 @@ fn timestamps_in_a_named_zone() {
         ("TIMESTAMP", "'2024-03-31 00:59:59'", "{k}", "2024-03-31 01:59:59"),
         ("TIMESTAMP", "'2024-03-31 01:00:00'", "{k}", "2024-03-31 03:00:00"),
     ];
-    for flavor in covered_among(ONE_OF_EACH) {
-        let shop = Shop::open(flavor);
+    for flavor in Flavor::covered_among(ONE_OF_EACH) {
+        let shop = Shop::alone(flavor, &[]);
         shop.db.sql(PARIS_IN_2024);
         check(&shop, "time_zone: Europe/Paris", &edges);
     }

@@ -4,7 +4,6 @@ use fastrand::Rng;
 
 use super::random_column::Column;
 use super::{Actions, Keys};
-use crate::case::with_shared_shop;
 use crate::support::{Flavor, Shop};
 
 const TABLES: usize = 40;
@@ -79,7 +78,7 @@ fn compare_with_select(shop: &Shop, rng: &mut Rng) {
         println!("{:.3000}", table.create());
         shop.sql(&format!("SET innodb_strict_mode = OFF; {}", table.create()));
     }
-    let daemon = shop.daemon(&format!("rules:\n{}", tables.iter().map(Table::rule).collect::<String>()));
+    let daemon = shop.daemon(&[&format!("rules:\n{}", tables.iter().map(Table::rule).collect::<String>())]);
 
     let keys = || tables.iter().flat_map(|table| table.keys(shop)).collect::<Keys>();
     let check = |statements: String| {
@@ -97,8 +96,7 @@ fn every_key_is_what_select_prints() {
     let seed = std::env::var("UNSTALE_SEED").map_or(1, |seed| seed.parse().expect("UNSTALE_SEED is a number"));
     for flavor in Flavor::covered() {
         println!("on {flavor}, with UNSTALE_SEED={seed}");
-        with_shared_shop(flavor, false, |shop| {
-            compare_with_select(shop, &mut Rng::with_seed(seed * 5 + flavor as u64))
-        });
+        let shop = Shop::shared(flavor, &[]);
+        compare_with_select(&shop, &mut Rng::with_seed(seed * 5 + flavor as u64));
     }
 }

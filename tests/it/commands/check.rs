@@ -1,7 +1,8 @@
 //! `check` lists every problem at once with its fix, and warns of what will surprise.
 
-use crate::scene::{Scene, each, exited, expect_words, numbered, usual_flavor};
-use crate::support::{Daemon, Database, Flavor, PASSWORD, PRODUCT_RULE, Port};
+use crate::support::{
+    Cache, Daemon, Database, Flavor, PASSWORD, PRODUCT_RULE, Port, Redis, Shop, each, exited, expect_words, numbered,
+};
 
 #[test]
 fn a_sound_setup_passes_shows_a_real_key_per_rule_and_changes_nothing() {
@@ -11,22 +12,24 @@ fn a_sound_setup_passes_shows_a_real_key_per_rule_and_changes_nothing() {
       - {table: shop.category, key: 'via:{n}', lookup: 'SELECT id AS n FROM shop.category WHERE id = :id'}
       - {table: shop.unused, key: 'unused:{id}', action: mirror}";
     each(Flavor::covered(), |flavor| {
-        let scene = Scene::shared(flavor);
-        scene.sql("DELETE FROM product WHERE id <> 2; DELETE FROM category WHERE id = 20");
-        scene.sql("CREATE TABLE unused (id INT PRIMARY KEY)");
-        scene.cache.fill(&["goods:2"]);
-        let daemon = scene.daemon(&[rules]);
+        let shop = Shop::shared(flavor, flavor.gtid_flags(true));
+        shop.sql("DELETE FROM product WHERE id <> 2; DELETE FROM category WHERE id = 20");
+        shop.sql("CREATE TABLE unused (id INT PRIMARY KEY)");
+        shop.cache.fill(&["goods:2"]);
+        let daemon = shop.daemon(&[rules]);
         let said = exited(0, &daemon.cli(&["check"]));
         expect_words(&said, &["goods:2", "pages:10:*", "via:10"]);
         assert!(!said.contains(PASSWORD) && !said.to_lowercase().contains("index"), "{said}");
-        assert!(scene.is_cached("goods:2") && scene.keys("unstale:*").is_empty() && !daemon.checkpoint_file().exists());
+        assert!(
+            shop.cache.has("goods:2") && shop.cache.keys("unstale:*").is_empty() && !daemon.checkpoint_file().exists()
+        );
     });
 }
 
 #[test]
 fn it_passes_beside_the_running_daemon() {
-    let scene = Scene::open();
-    exited(0, &scene.daemon(&[PRODUCT_RULE]).started().cli(&["check"]));
+    let shop = Shop::usual();
+    exited(0, &shop.daemon(&[PRODUCT_RULE]).started().cli(&["check"]));
 }
 
 #[test]
@@ -37,35 +40,35 @@ fn every_problem_is_listed_at_once_with_its_fix() {
       - {table: shop.product, key: 'c:{n}', lookup: 'SELECT colour AS n FROM shop.product WHERE id = :id'}
       - {table: shop.product, key: 'd:{category_id}', action: refresh}";
     each(Flavor::covered(), |flavor| {
-        let scene = Scene::alone(flavor, &["--binlog-format=STATEMENT"]);
-        scene.sql("REVOKE REPLICATION SLAVE ON *.* FROM unstale@localhost");
+        let shop = Shop::alone(flavor, &["--binlog-format=STATEMENT"]);
+        shop.sql("REVOKE REPLICATION SLAVE ON *.* FROM unstale@localhost");
         let closed = Port::reserve();
-        let no_redis = format!("redis://127.0.0.1:{}", closed.number);
-        let said = exited(1, &scene.daemon_between(&scene.db.url(), &no_redis, &[rules]).cli(&["check"]));
+        let no_redis = Redis::url_at(closed.number);
+        let said = exited(1, &Daemon::between(&shop.db.url(), &no_redis, &[rules]).cli(&["check"]));
         let (port, grant) = (closed.number.to_string(), "REPLICATION SLAVE");
         expect_words(&said, &["binlog_format", "ROW", "GRANT", grant, "idd", "prodcut", "colour", "d:{category_id}"]);
         expect_words(&said, &[&port]);
         assert!(!said.contains(PASSWORD));
 
-        let daemon = scene.daemon(&[PRODUCT_RULE]);
+        let daemon = shop.daemon(&[PRODUCT_RULE]);
         each([&["run"][..], &["replay", "--since", "1s"]], |args| drop(exited(78, &daemon.cli(args))));
     });
 }
 
 #[test]
 fn a_checkpoint_that_cannot_be_written_is_a_problem() {
-    let scene = Scene::open();
-    let daemon = scene.daemon(&[PRODUCT_RULE, "checkpoint: {file: config.yaml/position}"]);
+    let shop = Shop::usual();
+    let daemon = shop.daemon(&[PRODUCT_RULE, "checkpoint: {file: config.yaml/position}"]);
     expect_words(&exited(1, &daemon.cli(&["check"])), &["config.yaml/position"]);
 }
 
 #[test]
 fn a_redis_account_that_may_not_delete_is_a_problem() {
-    let scene = Scene::open();
+    let shop = Shop::usual();
     each([("-unlink", "UNLINK"), ("-@write", "permission"), ("-scan", "SCAN")], |(denied, command)| {
-        scene.cache.call::<()>(&["ACL", "SETUSER", "app", "reset", "on", ">secret", "~*", "&*", "+@all", denied]);
-        let url = format!("redis://app:secret@127.0.0.1:{}", scene.cache.port());
-        let daemon = scene.daemon_between(&scene.db.url(), &url, &[PRODUCT_RULE]);
+        shop.cache.call::<()>(&["ACL", "SETUSER", "app", "reset", "on", ">secret", "~*", "&*", "+@all", denied]);
+        let url = format!("redis://app:secret@127.0.0.1:{}", shop.cache.port());
+        let daemon = Daemon::between(&shop.db.url(), &url, &[PRODUCT_RULE]);
         expect_words(&exited(1, &daemon.cli(&["check"])), &[command]);
     });
 }
@@ -89,27 +92,27 @@ fn what_will_surprise_is_a_warning() {
         ),
     ];
     each(Flavor::covered(), |flavor| {
-        let scene = Scene::shared(flavor);
-        scene.add_products(4..=500);
-        scene.cache.fill(&[numbered("orphan:", 9000..=9099), numbered("uncovered:", 1..=100)].concat());
+        let shop = Shop::shared(flavor, flavor.gtid_flags(true));
+        shop.add_products(4..=500);
+        shop.cache.fill(&[numbered("orphan:", 9000..=9099), numbered("uncovered:", 1..=100)].concat());
         // This server logs the rows of a cascade.
         let applies = |(setup, ..): &(&str, _, _)| flavor != Flavor::MySql96 || !setup.contains("CASCADE");
         each(cases.into_iter().filter(applies), |(setup, rule, words)| {
-            scene.sql(setup);
-            expect_words(&exited(0, &scene.daemon(&[&format!("rules: [{{{rule}}}]")]).cli(&["check"])), words);
+            shop.sql(setup);
+            expect_words(&exited(0, &shop.daemon(&[&format!("rules: [{{{rule}}}]")]).cli(&["check"])), words);
         });
     });
 }
 
 #[test]
 fn short_retention_and_an_unreachable_replica_are_reported() {
-    let flavor = if usual_flavor() == Flavor::MySql57 { Flavor::MariaDb } else { usual_flavor() };
-    let scene = Scene::alone(flavor, &["--binlog-expire-logs-seconds=600"]);
-    expect_words(&exited(0, &scene.daemon(&[PRODUCT_RULE]).cli(&["check"])), &["binlog_expire_logs_seconds"]);
+    let flavor = if Flavor::usual() == Flavor::MySql57 { Flavor::MariaDb } else { Flavor::usual() };
+    let shop = Shop::alone(flavor, &["--binlog-expire-logs-seconds=600"]);
+    expect_words(&exited(0, &shop.daemon(&[PRODUCT_RULE]).cli(&["check"])), &["binlog_expire_logs_seconds"]);
 
     let closed = Port::reserve();
-    let mysql = format!("mysql: {{url: '{}', replicas: '{}'}}", scene.db.url(), Database::url_at(closed.number));
-    let daemon = Daemon::new(&format!("{mysql}\nredis: {{url: '{}'}}\n{PRODUCT_RULE}", scene.cache.url()));
+    let replicas = format!("replicas: '{}'", Database::url_at(closed.number));
+    let daemon = shop.daemon_with_mysql(&replicas, &[PRODUCT_RULE]);
     expect_words(&exited(1, &daemon.cli(&["check"])), &["replica", &closed.number.to_string()]);
 }
 
@@ -117,10 +120,8 @@ fn short_retention_and_an_unreachable_replica_are_reported() {
 fn offline_it_reads_only_the_file() {
     let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let port = server.local_addr().unwrap().port();
-    let check = |rules| {
-        Daemon::between(&Database::url_at(port), &format!("redis://127.0.0.1:{port}"), rules)
-            .cli(&["check", "--offline"])
-    };
+    let check =
+        |rules| Daemon::between(&Database::url_at(port), &Redis::url_at(port), &[rules]).cli(&["check", "--offline"]);
     exited(0, &check(PRODUCT_RULE));
     let broken = "rules: [{table: a.b, key: 'k:{id|shout}'}, {table: bare, key: 'k:{id}'}, {table: a.b, key: '{id}'}]";
     expect_words(&exited(1, &check(broken)), &["shout", "bare", "`{id}`"]);

@@ -2,8 +2,9 @@
 
 use std::fs;
 
-use crate::scene::{Scene, each, exited, expect_words, literal};
-use crate::support::{Daemon, Database, PASSWORD, PRODUCT_RULE, Port};
+use crate::support::{
+    Cache, Daemon, Database, PASSWORD, PRODUCT_RULE, Port, Shop, each, exited, expect_words, literal,
+};
 
 const CONFIG: &str = r#"# Café 商店
 mysql:
@@ -27,35 +28,34 @@ rules:
 
 #[test]
 fn it_runs_however_it_was_saved() {
-    let scene = Scene::open();
-    let text = scene.named(CONFIG);
-    let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    let shop = Shop::usual();
+    let windows = format!("\u{feff}{}", CONFIG.replace('\n', "\r\n"));
     let files: [(&str, Vec<u8>); 6] = [
-        ("plain", text.clone().into()),
-        ("no last line end", text.trim_end().into()),
-        ("document marks", format!("---\n{text}...\n").into()),
+        ("plain", CONFIG.into()),
+        ("no last line end", CONFIG.trim_end().into()),
+        ("document marks", format!("---\n{CONFIG}...\n").into()),
         ("BOM and CRLF", windows.clone().into()),
         ("UTF-16LE", windows.encode_utf16().flat_map(u16::to_le_bytes).collect()),
         ("UTF-16BE", windows.encode_utf16().flat_map(u16::to_be_bytes).collect()),
     ];
     let mut daemon = Daemon::new("");
-    let (redis, http) = (scene.cache.port().to_string(), daemon.port().to_string());
-    let variables = [("DATABASE_URL", scene.db.url()), ("REDIS_PORT", redis), ("HTTP_PORT", http)];
+    let (redis, http) = (shop.cache.port().to_string(), daemon.port().to_string());
+    let variables = [("DATABASE_URL", shop.db.url()), ("REDIS_PORT", redis), ("HTTP_PORT", http)];
     daemon.env = variables.map(|(name, value)| (name.into(), value)).into();
     each(files.iter().map(|(name, _)| name).enumerate(), |(nth, _)| {
         fs::write(daemon.dir().join("config.yaml"), &files[nth].1).unwrap();
         daemon.start();
         let keys = ["商品:1", "${literal}:1"];
-        scene.cache.fill(&keys);
-        scene.restock(&daemon, 1);
-        scene.cache.expect_gone(&keys);
+        shop.cache.fill(&keys);
+        shop.restock_and_sync(&daemon, 1);
+        shop.cache.expect_gone(&keys);
         daemon.stop();
     });
 }
 
 #[test]
 fn a_password_may_hold_any_character() {
-    let scene = Scene::open();
+    let shop = Shop::usual();
     // The password, and how it stands in the URL.
     let passwords = [
         ("p@ss#w/r?d:1", "p@ss#w/r?d:1"),
@@ -64,17 +64,17 @@ fn a_password_may_hold_any_character() {
         ("a%40b@c#d 'e\" ${f}\\", "${SECRET}"),
     ];
     each(passwords.into_iter().enumerate(), |(n, (password, written))| {
-        let user = format!("odd{}x{n}", scene.cache.port());
-        scene.sql(&format!(
+        let user = format!("odd{}x{n}", shop.cache.port());
+        shop.sql(&format!(
             "SET sql_log_bin = 0; SET @create = CONCAT('CREATE USER {user}@localhost IDENTIFIED BY ', QUOTE({}));
              PREPARE create_user FROM @create; EXECUTE create_user;
              GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {user}@localhost",
             literal(password)
         ));
-        scene.cache.call::<()>(&["ACL", "SETUSER", &user, "on", &format!(">{password}"), "~*", "&*", "+@all"]);
+        shop.cache.call::<()>(&["ACL", "SETUSER", &user, "on", &format!(">{password}"), "~*", "&*", "+@all"]);
         let url = |scheme, port| format!("{scheme}://{user}:{written}@127.0.0.1:{port}");
-        let (mysql, redis) = (url("mysql", scene.db.port()), url("redis", scene.cache.port()));
-        let mut daemon = scene.daemon_between(&mysql, &redis, &[PRODUCT_RULE]);
+        let (mysql, redis) = (url("mysql", shop.db.port()), url("redis", shop.cache.port()));
+        let mut daemon = Daemon::between(&mysql, &redis, &[PRODUCT_RULE]);
         daemon.env.push(("SECRET".into(), password.into()));
         let said = exited(0, &daemon.cli(&["--log-level", "trace", "check"]));
         assert!(!said.contains(password) && !said.contains(written), "{said}");

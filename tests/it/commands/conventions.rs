@@ -4,8 +4,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::scene::{Scene, each, exited, expect_words};
-use crate::support::{Daemon, Database, Output, PASSWORD, PRODUCT_RULE, Port};
+use crate::support::{Daemon, Database, Output, PASSWORD, PRODUCT_RULE, Port, Redis, Shop, each, exited, expect_words};
 
 const COMMANDS: [&str; 9] = ["run", "replay", "audit", "explain", "check", "init", "status", "completions", "schema"];
 
@@ -56,8 +55,8 @@ fn the_schema_describes_the_config() {
 #[test]
 fn a_bad_command_line_exits_with_2() {
     let closed = Port::reserve();
-    let redis = format!("redis://127.0.0.1:{}", closed.number);
-    let daemon = Daemon::between(&Database::url_at(closed.number), &redis, PRODUCT_RULE);
+    let redis = Redis::url_at(closed.number);
+    let daemon = Daemon::between(&Database::url_at(closed.number), &redis, &[PRODUCT_RULE]);
     let lines = [
         "",
         "rnu",
@@ -85,10 +84,10 @@ fn a_bad_command_line_exits_with_2() {
 
 #[test]
 fn a_fault_that_needs_a_person_exits_with_78_and_an_outage_with_1() {
-    let scene = Scene::open();
-    let (daemon, closed) = (scene.daemon(&[PRODUCT_RULE]), Port::reserve());
-    let (good, table) = (daemon.config(), scene.named("shop.product"));
-    let [mysql, redis, closed] = [scene.db.port(), scene.cache.port(), closed.number].map(|port| format!(":{port}"));
+    let shop = Shop::usual();
+    let (daemon, closed) = (shop.daemon(&[PRODUCT_RULE]), Port::reserve());
+    let good = daemon.config();
+    let [mysql, redis, closed] = [shop.db.port(), shop.cache.port(), closed.number].map(|port| format!(":{port}"));
     let faults = [
         ("key:", "kye:", 78),
         ("{id}", "{idd}", 78),
@@ -97,7 +96,7 @@ fn a_fault_that_needs_a_person_exits_with_78_and_an_outage_with_1() {
         (&redis, &closed, 1),
     ];
     let commands: [&[&str]; 5] =
-        [&["run"], &["replay", "--since", "1s"], &["replay", "--table", &table], &["audit"], &["check"]];
+        [&["run"], &["replay", "--since", "1s"], &["replay", "--table", "shop.product"], &["audit"], &["check"]];
     each(faults, |(from, to, code)| {
         daemon.write_config(&good.replace(from, to));
         // The daemon waits an outage out.
@@ -110,8 +109,8 @@ fn a_fault_that_needs_a_person_exits_with_78_and_an_outage_with_1() {
 
 #[test]
 fn the_config_is_named_by_flag_then_by_variable() {
-    let scene = Scene::open();
-    let good = scene.daemon(&[PRODUCT_RULE]);
+    let shop = Shop::usual();
+    let good = shop.daemon(&[PRODUCT_RULE]);
     let path = good.dir().join("config.yaml").display().to_string();
     let mut elsewhere = Daemon::new("not: [a config");
     exited(0, &elsewhere.cli(&["check", "--offline", "-c", &path]));

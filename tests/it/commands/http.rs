@@ -3,8 +3,7 @@
 use std::io::{ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
 
-use crate::scene::{NO_GUARD, Scene, each, expect_words};
-use crate::support::{Daemon, PATIENCE, PRODUCT_RULE, wait_for};
+use crate::support::{Cache, Daemon, PATIENCE, PRODUCT_RULE, Shop, UNGUARDED, each, expect_words, wait_for};
 
 fn send(daemon: &Daemon, request: &str) -> TcpStream {
     let mut stream = TcpStream::connect(("127.0.0.1", daemon.port())).unwrap();
@@ -26,8 +25,8 @@ fn until_closed(mut stream: TcpStream) -> String {
 
 #[test]
 fn each_request_gets_its_status() {
-    let scene = Scene::open();
-    let daemon = scene.daemon(&[PRODUCT_RULE]).started();
+    let shop = Shop::usual();
+    let daemon = shop.daemon(&[PRODUCT_RULE]).started();
     let cases = [
         ("GET /", "200"),
         ("GET /healthz?from=probe", "200"),
@@ -53,8 +52,8 @@ fn each_request_gets_its_status() {
 
 #[test]
 fn oversized_and_malformed_requests_are_refused() {
-    let scene = Scene::open();
-    let daemon = scene.daemon(&[PRODUCT_RULE]).started();
+    let shop = Shop::usual();
+    let daemon = shop.daemon(&[PRODUCT_RULE]).started();
     let large = "x".repeat(1 << 20);
     let requests = [
         format!("GET /{large} HTTP/1.1\r\n\r\n"),
@@ -72,20 +71,20 @@ fn oversized_and_malformed_requests_are_refused() {
 
 #[test]
 fn silent_clients_are_dropped_and_hold_up_nobody() {
-    let scene = Scene::open();
-    let daemon = scene.daemon(&[PRODUCT_RULE, NO_GUARD]).started();
+    let shop = Shop::usual();
+    let daemon = shop.daemon(UNGUARDED).started();
     let openings = ["", "GET /healthz HTTP/1.1\r\nHost: loc"];
     let silent: Vec<_> = openings.iter().cycle().take(200).map(|opening| send(&daemon, opening)).collect();
-    scene.cache.fill(&["product:1"]);
-    scene.restock(&daemon, 1);
-    assert!(!scene.is_cached("product:1"));
+    shop.cache.fill(&["product:1"]);
+    shop.restock_and_sync(&daemon, 1);
+    assert!(!shop.cache.has("product:1"));
     silent.into_iter().for_each(|stream| drop(until_closed(stream)));
 }
 
 #[test]
 fn it_listens_on_loopback_unless_told_otherwise() {
-    let scene = Scene::open();
-    let mut daemon = scene.daemon(&[PRODUCT_RULE, "http: {}"]);
+    let shop = Shop::usual();
+    let mut daemon = shop.daemon(&[PRODUCT_RULE, "http: {}"]);
     daemon.spawn();
     // Where another program has the address, the log names it.
     wait_for("the daemon to start or fail", || !daemon.alive() || daemon.checkpoint_file().exists());
@@ -96,8 +95,8 @@ fn it_listens_on_loopback_unless_told_otherwise() {
 
 #[test]
 fn a_port_in_use_is_named() {
-    let scene = Scene::open();
-    let daemon = scene.daemon(&[PRODUCT_RULE]);
+    let shop = Shop::usual();
+    let daemon = shop.daemon(&[PRODUCT_RULE]);
     let _taken = TcpListener::bind(("127.0.0.1", daemon.port())).unwrap();
     let output = daemon.cli(&["run"]);
     assert!([1, 78].contains(&output.code), "{output:?}");

@@ -2,8 +2,9 @@
 
 use redis::Commands;
 
-use crate::scene::{Scene, each, exited, expect_words, literal, numbered, numbers, usual_flavor};
-use crate::support::{Daemon, Flavor, Output, PASSWORD, Port};
+use crate::support::{
+    Cache, Daemon, Flavor, Output, PASSWORD, Port, Shop, each, exited, expect_words, literal, numbered, numbers,
+};
 
 #[track_caller]
 fn init(mysql_url: &str, redis_url: &str) -> Output {
@@ -21,9 +22,9 @@ fn daemon_from(config: &str) -> Daemon {
 }
 
 /// Runs `COMMAND KEY ARGS` from each row, where the query gives the key and then the arguments.
-fn cache_rows(scene: &Scene, command: &str, select: &str, expires: bool) {
-    let mut cache = scene.cache.connect();
-    for row in scene.sql(select) {
+fn cache_rows(shop: &Shop, command: &str, select: &str, expires: bool) {
+    let mut cache = shop.cache.connect();
+    for row in shop.sql(select) {
         redis::cmd(command).arg(&row).exec(&mut cache).unwrap();
         if expires {
             cache.expire::<_, ()>(&row[0], 3600).unwrap();
@@ -56,9 +57,9 @@ fn caches_get_rules_and_everything_doubtful_is_left_alone() {
         ("master:", "SET", JSON, false, "TTL"),
     ];
     each(Flavor::covered(), |flavor| {
-        let scene = Scene::alone(flavor, &[]);
-        scene.add_products(4..=40);
-        scene.sql(&format!(
+        let shop = Shop::alone(flavor, &[]);
+        shop.add_products(4..=40);
+        shop.sql(&format!(
             "UPDATE product SET stock = id * 3 + 100, name = CONCAT('Private ', id);
              INSERT INTO category SELECT n, CONCAT('Aisle ', n) FROM {0} WHERE n NOT IN (10, 20);
              CREATE TABLE line (cart_id INT, n INT, memo TEXT, PRIMARY KEY (cart_id, n));
@@ -67,22 +68,22 @@ fn caches_get_rules_and_everything_doubtful_is_left_alone() {
              ALTER TABLE product ADD UNIQUE (sku)",
             numbers(1..=40)
         ));
-        caches.iter().for_each(|(_, command, select)| cache_rows(&scene, command, &format!("SELECT {select}"), true));
+        caches.iter().for_each(|(_, command, select)| cache_rows(&shop, command, &format!("SELECT {select}"), true));
         for (prefix, command, rest, expires, _) in doubtful {
-            cache_rows(&scene, command, &format!("SELECT CONCAT('{prefix}', id), {rest} FROM product"), expires);
+            cache_rows(&shop, command, &format!("SELECT CONCAT('{prefix}', id), {rest} FROM product"), expires);
         }
         cache_rows(
-            &scene,
+            &shop,
             "HSET",
             "SELECT CONCAT('session:', LEFT(SHA2(id, 256), 32)), 'id', id, 'token', UUID() FROM product",
             true,
         );
-        let writes = scene.cache.info("rdb_changes_since_last_save");
+        let writes = shop.cache.info("rdb_changes_since_last_save");
 
-        let output = init(&scene.db.url(), &scene.cache.url());
+        let output = init(&shop.db.url(), &shop.cache.url());
         let (said, config) = (exited(0, &output), &output.stdout);
         assert!(!said.contains(PASSWORD) && !said.contains("Private") && !config.contains("lookalike"), "{said}");
-        assert_eq!(scene.cache.info("rdb_changes_since_last_save"), writes);
+        assert_eq!(shop.cache.info("rdb_changes_since_last_save"), writes);
         let lines: Vec<_> = config.lines().map(str::trim_start).collect();
         each(&caches, |(template, ..)| {
             assert!(lines.iter().any(|line| !line.starts_with('#') && line.contains(template)), "{config}");
@@ -97,54 +98,54 @@ fn caches_get_rules_and_everything_doubtful_is_left_alone() {
         let mut daemon = daemon_from(config);
         exited(0, &daemon.cli(&["check"]));
         daemon.start();
-        scene.sql("DELETE FROM line; UPDATE category SET name = ''; TRUNCATE product");
-        scene.cache.expect_gone(&["goods:7", "v2::by-sku::S-7", "aisle:7:info", "line:501:2"]);
+        shop.sql("DELETE FROM line; UPDATE category SET name = ''; TRUNCATE product");
+        shop.cache.expect_gone(&["goods:7", "v2::by-sku::S-7", "aisle:7:info", "line:501:2"]);
         daemon.sync();
-        scene.cache.expect_kept(&doubtful.map(|(prefix, ..)| numbered(prefix, 1..=40)).concat());
-        assert_eq!(scene.keys("session:*").len(), 40);
-        scene.expect_bystanders();
+        shop.cache.expect_kept(&doubtful.map(|(prefix, ..)| numbered(prefix, 1..=40)).concat());
+        assert_eq!(shop.cache.keys("session:*").len(), 40);
+        shop.expect_bystanders();
     });
 }
 
 #[test]
 fn odd_keys_cannot_break_the_config_and_an_empty_redis_gives_a_start() {
-    let scene = Scene::alone(usual_flavor(), &[]);
-    scene.cache.call::<()>(&["FLUSHALL"]);
-    let empty = exited(0, &init(&scene.db.url(), &scene.cache.url()));
+    let shop = Shop::alone(Flavor::usual(), &[]);
+    shop.cache.call::<()>(&["FLUSHALL"]);
+    let empty = exited(0, &init(&shop.db.url(), &shop.cache.url()));
     expect_words(&empty, &["mysql:", "redis:", "rules:", "table:"]);
 
-    scene.add_products(4..=20);
+    shop.add_products(4..=20);
     let prefixes = ["{tag}:", "it's \"x\" #:", r"back\slash:", "${HOME}:", "two\nrules: 1\nlines:", "商品:", "a*[:"];
     for prefix in prefixes {
         let select = format!("SELECT CONCAT({}, id), {JSON} FROM product", literal(prefix));
-        cache_rows(&scene, "SET", &select, true);
+        cache_rows(&shop, "SET", &select, true);
     }
-    scene.cache.connect().set::<_, _, ()>(b"\xac\xed\x00\x05:1", b"\xff").unwrap();
-    let output = init(&scene.db.url(), &scene.cache.url());
+    shop.cache.connect().set::<_, _, ()>(b"\xac\xed\x00\x05:1", b"\xff").unwrap();
+    let output = init(&shop.db.url(), &shop.cache.url());
     exited(0, &output);
     let mut daemon = daemon_from(&output.stdout);
     daemon.env.retain(|(name, _)| name != "HOME");
     exited(0, &daemon.cli(&["check"]));
     daemon.start();
-    scene.sql("DELETE FROM product WHERE id = 1");
-    scene.cache.expect_gone(&["{tag}:1", "商品:1", "it's \"x\" #:1", r"back\slash:1", "${HOME}:1"]);
+    shop.sql("DELETE FROM product WHERE id = 1");
+    shop.cache.expect_gone(&["{tag}:1", "商品:1", "it's \"x\" #:1", r"back\slash:1", "${HOME}:1"]);
 }
 
 #[test]
 fn no_password_is_printed_in_success_or_failure() {
-    let scene = Scene::open();
-    scene.cache.call::<()>(&["ACL", "SETUSER", "app", "on", &format!(">{PASSWORD}"), "~*", "+@all"]);
-    let redis = format!("redis://app:{PASSWORD}@127.0.0.1:{}/2", scene.cache.port());
+    let shop = Shop::usual();
+    shop.cache.call::<()>(&["ACL", "SETUSER", "app", "on", &format!(">{PASSWORD}"), "~*", "+@all"]);
+    let redis = format!("redis://app:{PASSWORD}@127.0.0.1:{}/2", shop.cache.port());
     let closed = Port::reserve();
     let cases = [
-        (scene.db.url(), redis.clone(), &[0][..], "/2"),
-        (scene.db.url().replace("unstale:", "nobody:"), redis.clone(), &[1, 78], "nobody"),
-        (scene.db.url(), format!("redis://:{PASSWORD}@127.0.0.1:{}", closed.number), &[1], "Redis"),
-        (scene.db.url().replace("mysql://", "postgres://"), redis, &[1, 2], "mysql://"),
+        (shop.db.url(), redis.clone(), &[0][..], "/2"),
+        (shop.db.url().replace("unstale:", "nobody:"), redis.clone(), &[1, 78], "nobody"),
+        (shop.db.url(), format!("redis://:{PASSWORD}@127.0.0.1:{}", closed.number), &[1], "Redis"),
+        (shop.db.url().replace("mysql://", "postgres://"), redis, &[1, 2], "mysql://"),
     ];
     each(cases, |(mysql, redis, codes, word)| {
         let output = init(&mysql, &redis);
-        let said = format!("{}{}", output.stdout, output.stderr);
+        let said = output.said();
         assert!(codes.contains(&output.code) && !said.contains(PASSWORD), "{output:?}");
         assert_eq!(output.stdout.is_empty(), output.code != 0, "a failure prints no half config");
         expect_words(&said, &[word]);

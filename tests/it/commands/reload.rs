@@ -2,8 +2,10 @@
 
 use std::fs;
 
-use crate::scene::{Background, LONG_GUARD, NO_GUARD, Scene, each, expect_words, numbered};
-use crate::support::{Daemon, PASSWORD, PRODUCT_RULE, Port, query, wait_for};
+use crate::support::{
+    Background, Cache, Daemon, LONG_GUARD, NO_GUARD, PASSWORD, PRODUCT_RULE, Port, Shop, UNGUARDED, each, expect_words,
+    numbered, query, wait_for,
+};
 
 const TWO_RULES: &str =
     "rules: [{name: product, table: shop.product, key: 'product:{id}'}, {table: shop.category, key: 'category:{id}'}]";
@@ -17,16 +19,16 @@ fn reload(daemon: &Daemon, outcome: &str) {
     assert_eq!(count(outcome), before + 1.0, "the outcome is not {outcome}");
 }
 
-fn edit(scene: &Scene, daemon: &Daemon, from: &str, to: &str) {
-    let (config, from) = (daemon.config(), scene.named(from));
-    assert!(config.contains(&from), "{from} is not in {config}");
-    daemon.write_config(&config.replace(&from, &scene.named(to)));
+fn edit(daemon: &Daemon, from: &str, to: &str) {
+    let config = daemon.config();
+    assert!(config.contains(from), "{from} is not in {config}");
+    daemon.write_config(&config.replace(from, to));
 }
 
 #[test]
 fn rules_are_added_changed_and_removed() {
-    let scene = Scene::open();
-    let daemon = scene.daemon(&[PRODUCT_RULE, NO_GUARD]).started();
+    let shop = Shop::usual();
+    let daemon = shop.daemon(UNGUARDED).started();
     let steps: [(&str, &str, &[&str]); 4] = [
         (PRODUCT_RULE, TWO_RULES, &["goods:1"]),
         ("product:{id}", "goods:{id}", &["product:1"]),
@@ -34,23 +36,23 @@ fn rules_are_added_changed_and_removed() {
         ("{name: product, table: shop.product, key: 'goods:{id}'}, ", "", &["product:1", "goods:1", "category:10"]),
     ];
     each(steps, |(from, to, kept)| {
-        edit(&scene, &daemon, from, to);
+        edit(&daemon, from, to);
         reload(&daemon, "ok");
         daemon.sync();
         let keys = ["product:1", "goods:1", "category:10"];
-        scene.cache.fill(&keys);
-        scene.sql("UPDATE product SET stock = stock + 1; UPDATE category SET name = CONCAT(name, '!')");
+        shop.cache.fill(&keys);
+        shop.sql("UPDATE product SET stock = stock + 1; UPDATE category SET name = CONCAT(name, '!')");
         daemon.sync();
-        assert_eq!(keys.into_iter().filter(|key| scene.is_cached(key)).collect::<Vec<_>>(), kept);
+        assert_eq!(keys.into_iter().filter(|key| shop.cache.has(key)).collect::<Vec<_>>(), kept);
     });
     assert_eq!(daemon.status()["rules"].as_array().unwrap().len(), 1);
-    assert_eq!(daemon.metric("unstale_sweeps_total"), 0.0);
+    assert_eq!(daemon.sweeps(), 0.0);
 }
 
 #[test]
 fn a_bad_file_is_reported_and_the_old_rules_keep_running() {
-    let scene = Scene::open();
-    let daemon = scene.daemon(&[PRODUCT_RULE, NO_GUARD]).started();
+    let shop = Shop::usual();
+    let daemon = shop.daemon(UNGUARDED).started();
     let (good, file) = (daemon.config(), daemon.dir().join("config.yaml"));
     let cases = [
         (Some(good.replace("{id}", "{idd}")), "idd"),
@@ -67,9 +69,9 @@ fn a_bad_file_is_reported_and_the_old_rules_keep_running() {
         let logged = daemon.log().len();
         text.map_or_else(|| fs::remove_file(&file), |text| fs::write(&file, text)).unwrap();
         reload(&daemon, "error");
-        scene.cache.fill(&["product:1"]);
-        scene.restock(&daemon, 1);
-        assert!(!scene.is_cached("product:1"));
+        shop.cache.fill(&["product:1"]);
+        shop.restock_and_sync(&daemon, 1);
+        assert!(!shop.cache.has("product:1"));
         expect_words(&daemon.log()[logged..], &[word]);
     });
     assert!(!daemon.log().contains(PASSWORD) && !daemon.get("/status").1.contains(PASSWORD));
@@ -79,56 +81,56 @@ fn a_bad_file_is_reported_and_the_old_rules_keep_running() {
 
 #[test]
 fn a_file_that_points_at_a_dead_server_does_not_stop_invalidation() {
-    let scene = Scene::open();
-    let daemon = scene.daemon(&[PRODUCT_RULE, NO_GUARD]).started();
+    let shop = Shop::usual();
+    let daemon = shop.daemon(UNGUARDED).started();
     let (good, closed) = (daemon.config(), Port::reserve());
-    each([scene.db.port(), scene.cache.port()], |port| {
+    each([shop.db.port(), shop.cache.port()], |port| {
         daemon.write_config(&good.replace(&format!(":{port}"), &format!(":{}", closed.number)));
         reload(&daemon, "error");
-        scene.cache.fill(&["product:1"]);
-        scene.restock(&daemon, 1);
-        assert!(!scene.is_cached("product:1"));
+        shop.cache.fill(&["product:1"]);
+        shop.restock_and_sync(&daemon, 1);
+        assert!(!shop.cache.has("product:1"));
     });
 }
 
 #[test]
 fn no_change_is_lost_to_reloads_under_load() {
-    let scene = Scene::open();
-    scene.add_products(4..=20_000);
-    let daemon = scene.daemon(&[PRODUCT_RULE, NO_GUARD]).started();
-    scene.cache_products();
-    let (mut connection, mut id) = (scene.connect(), 0);
+    let shop = Shop::usual();
+    shop.add_products(4..=20_000);
+    let daemon = shop.daemon(UNGUARDED).started();
+    shop.cache_products();
+    let (mut connection, mut id) = (shop.connect(), 0);
     // Each row changes once, so that no later change hides a lost one.
     let writer = Background::repeat([move || {
         id += 1;
         query(&mut connection, &format!("UPDATE product SET stock = stock + 1 WHERE id = {id}; DO SLEEP(0.001)"));
     }]);
     for (from, to) in [(PRODUCT_RULE, TWO_RULES), (TWO_RULES, PRODUCT_RULE)].repeat(3) {
-        edit(&scene, &daemon, from, to);
+        edit(&daemon, from, to);
         reload(&daemon, "ok");
         writer.wait_for_steps(50);
     }
     (0..10).for_each(|_| daemon.signal("HUP"));
     drop(writer);
     daemon.sync();
-    assert_eq!(scene.stale_and_absent("product").0, [""; 0]);
-    assert!(scene.is_cached("product:20000"), "a reload is no reason to sweep");
+    assert_eq!(shop.stale_and_absent("product").0, [""; 0]);
+    assert!(shop.cache.has("product:20000"), "a reload is no reason to sweep");
 }
 
 #[test]
 fn an_open_window_and_an_unfinished_sweep_carry_over() {
-    let scene = Scene::open();
-    let daemon = scene.daemon(&[TWO_RULES, LONG_GUARD, "sweep: {rate: 100}"]).started();
-    let old = scene.restock(&daemon, 1);
+    let shop = Shop::usual();
+    let daemon = shop.daemon(&[TWO_RULES, LONG_GUARD, "sweep: {rate: 100}"]).started();
+    let old = shop.restock_and_sync(&daemon, 1);
     let swept = numbered("category:", 1..=20_000);
-    scene.cache.fill(&swept);
-    scene.sql("TRUNCATE category");
+    shop.cache.fill(&swept);
+    shop.sql("TRUNCATE category");
     wait_for("the sweep to start", || daemon.metric("unstale_sweeps_running") > 0.0);
-    edit(&scene, &daemon, "rate: 100", "rate: 100000");
-    edit(&scene, &daemon, "key: 'product:{id}'", "key: ['product:{id}', 'sku:{sku}']");
+    edit(&daemon, "rate: 100", "rate: 100000");
+    edit(&daemon, "key: 'product:{id}'", "key: ['product:{id}', 'sku:{sku}']");
     reload(&daemon, "ok");
-    scene.cache.expect_gone(&swept);
+    shop.cache.expect_gone(&swept);
     daemon.sync();
-    scene.cache.set("product:1", &old);
-    scene.cache.expect_gone(&["product:1"]);
+    shop.cache.set("product:1", &old);
+    shop.cache.expect_gone(&["product:1"]);
 }

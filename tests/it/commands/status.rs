@@ -2,17 +2,16 @@
 
 use serde_json::{Value, json};
 
-use crate::scene::{LONG_GUARD, Scene, exited, expect_words, numbered};
-use crate::support::{PASSWORD, PRODUCT_RULE, wait_for};
+use crate::support::{Cache, LONG_GUARD, PASSWORD, PRODUCT_RULE, Shop, exited, expect_words, numbered, wait_for};
 
 #[test]
 fn it_shows_the_position_the_counts_and_a_running_sweep() {
-    let scene = Scene::open();
-    let daemon = scene.daemon(&[PRODUCT_RULE, LONG_GUARD, "sweep: {rate: 100}"]).started();
-    scene.cache.set("product:1", &scene.restock(&daemon, 1));
-    scene.cache.expect_gone(&["product:1"]);
-    scene.cache.fill(&numbered("product:", 10..=20_000));
-    scene.sql("TRUNCATE product");
+    let shop = Shop::usual();
+    let daemon = shop.daemon(&[PRODUCT_RULE, LONG_GUARD, "sweep: {rate: 100}"]).started();
+    shop.cache.set("product:1", &shop.restock_and_sync(&daemon, 1));
+    shop.cache.expect_gone(&["product:1"]);
+    shop.cache.fill(&numbered("product:", 10..=20_000));
+    shop.sql("TRUNCATE product");
     wait_for("the sweep to start", || daemon.status()["sweeps"][0]["scanned"].as_u64() > Some(0));
 
     let output = daemon.cli(&["status", "--json"]);
@@ -26,15 +25,15 @@ fn it_shows_the_position_the_counts_and_a_running_sweep() {
     assert_eq!(json!([rule["name"], rule["rows"], rule["races_caught"], rule["sweeps"]]), json!(["product", 1, 1, 1]));
 
     let text = exited(0, &daemon.cli(&["status"]));
-    expect_words(&text, &["following", "lag", "binlog.", "product", "sweep", &scene.db.port().to_string()]);
+    expect_words(&text, &["following", "lag", "binlog.", "product", "sweep", &shop.db.port().to_string()]);
     assert!(!text.contains(PASSWORD) && !output.stdout.contains(PASSWORD) && !text.contains('\x1b'));
 }
 
 #[test]
 fn it_shows_an_outage_and_says_when_nothing_runs() {
-    let mut scene = Scene::open();
-    let mut daemon = scene.daemon(&[PRODUCT_RULE]).started();
-    scene.cache.kill();
+    let mut shop = Shop::usual();
+    let mut daemon = shop.daemon(&[PRODUCT_RULE]).started();
+    shop.cache.kill();
     wait_for("the error", || daemon.status()["errors"][0]["kind"] == "redis");
     let output = daemon.cli(&["status"]);
     expect_words(&output.stdout, &["reconnecting", "redis error"]);

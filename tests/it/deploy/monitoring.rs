@@ -54,12 +54,8 @@ impl Prometheus {
 
 /// A daemon that has a read replica, which is the source itself, and has run a sweep.
 fn with_every_series(shop: &Shop) -> Daemon {
-    let config = format!(
-        "mysql: {{url: '{0}', replicas: ['{0}']}}\nredis: {{url: '{1}'}}\n{PRODUCT_RULE}",
-        shop.db.url(),
-        shop.cache.url()
-    );
-    let daemon = Daemon::new(&config).started();
+    let replicas = format!("replicas: ['{}']", shop.db.url());
+    let daemon = shop.daemon_with_mysql(&replicas, &[PRODUCT_RULE]).started();
     shop.sql("TRUNCATE product; INSERT INTO product (id, stock) VALUES (1, 1)");
     daemon.sync();
     daemon
@@ -67,7 +63,7 @@ fn with_every_series(shop: &Shop) -> Daemon {
 
 #[test]
 fn every_dashboard_query_has_data_and_every_alert_names_real_metrics() {
-    let shop = Shop::open(Flavor::covered()[0]);
+    let shop = Shop::alone(Flavor::covered()[0], &[]);
     let daemon = with_every_series(&shop);
     let prometheus = Prometheus::scraping(&[&daemon]);
     shop.sql("UPDATE product SET stock = stock + 1");
@@ -88,8 +84,8 @@ fn every_dashboard_query_has_data_and_every_alert_names_real_metrics() {
 
 #[test]
 fn the_lag_alert_fires_while_redis_is_stuck_and_then_ends() {
-    let shop = Shop::open(Flavor::covered()[0]);
-    let (leader, mut standby) = (shop.daemon(PRODUCT_RULE).started(), shop.daemon(PRODUCT_RULE));
+    let shop = Shop::alone(Flavor::covered()[0], &[]);
+    let (leader, mut standby) = (shop.daemon(&[PRODUCT_RULE]).started(), shop.daemon(&[PRODUCT_RULE]));
     standby.spawn();
     let prometheus = Prometheus::scraping(&[&leader, &standby]);
     // Longer than the alert's threshold, so that a standby whose lag grows would show.
@@ -106,7 +102,7 @@ fn the_lag_alert_fires_while_redis_is_stuck_and_then_ends() {
 
 #[test]
 fn the_manual_lists_exactly_the_metrics_that_are_served() {
-    let shop = Shop::open(Flavor::covered()[0]);
+    let shop = Shop::alone(Flavor::covered()[0], &[]);
     let daemon = with_every_series(&shop);
     let (page, manual) = (daemon.get("/metrics").1, shipped_text("docs/metrics.md"));
     let served = page.lines().filter_map(|line| line.strip_prefix("# TYPE unstale_")?.split(' ').next());

@@ -3,12 +3,12 @@
 use serde_json::json;
 
 use super::browser::Browser;
-use crate::support::{Flavor, PRODUCT_RULE, Shop};
+use crate::support::{Cache, Flavor, PRODUCT_RULE, Shop, numbered};
 
 #[test]
 fn it_follows_the_daemon_through_a_race_a_sweep_and_an_outage() {
-    let shop = Shop::open(Flavor::covered()[0]);
-    let mut daemon = shop.daemon(&format!("{PRODUCT_RULE}\nsweep: {{rate: 1000}}")).started();
+    let shop = Shop::alone(Flavor::covered()[0], &[]);
+    let mut daemon = shop.daemon(&[PRODUCT_RULE, "sweep: {rate: 1000}"]).started();
     let page = Browser::open(daemon.port());
     page.expect("#state", |state| state == "following");
     page.expect("#route", |route| route.contains(&shop.db.port().to_string()));
@@ -26,7 +26,7 @@ fn it_follows_the_daemon_through_a_race_a_sweep_and_an_outage() {
         rate.starts_with(|digit| ('1'..='9').contains(&digit))
     });
 
-    shop.cache.fill(&(100..60_000).map(|id| format!("product:{id}")).collect::<Vec<_>>());
+    shop.cache.fill(&numbered("product:", 100..=59_999));
     shop.sql("TRUNCATE product");
     page.expect("#sweeps tbody", |sweeps| sweeps.starts_with("product\tddl\t"));
     assert_eq!(page.complaints(), json!([]));
@@ -41,9 +41,9 @@ fn it_follows_the_daemon_through_a_race_a_sweep_and_an_outage() {
 
 #[test]
 fn it_shows_markup_as_text_in_light_and_dark() {
-    let mut shop = Shop::open(Flavor::covered()[0]);
+    let mut shop = Shop::alone(Flavor::covered()[0], &[]);
     shop.sql("CREATE TABLE `<i>odd` (id INT PRIMARY KEY)");
-    let daemon = shop.daemon("rules: [{table: 'shop.<i>odd', key: 'odd:{id}'}]").started();
+    let daemon = shop.daemon(&["rules: [{table: 'shop.<i>odd', key: 'odd:{id}'}]"]).started();
     let page = Browser::open(daemon.port());
     shop.sql("DROP TABLE `<i>odd`");
     page.expect("#rules td.prose", |problem| problem.contains("<i>odd"));

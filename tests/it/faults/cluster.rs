@@ -1,16 +1,19 @@
 //! A cluster's primaries die, step down and go back in time.
 
-use super::app::App;
-use super::scene::{UNGUARDED, any_shop, expect_no_sweep, keys, restock, settle, wait_for_marker};
-use crate::support::{CacheFlavor, Cluster, Daemon, PRODUCT_RULE, Redis, Shop, wait_for};
+use crate::support::{
+    Cache, CacheFlavor, Cluster, Daemon, Flavor, LONG_GUARD, PRODUCT_RULE, Redis, Shop, UNGUARDED, numbered, restock,
+    wait_for,
+};
 
 /// Three primaries with a replica each, that all hold products 1 to 100 and the marker. The daemon knows only node 0.
-fn scene(sections: &str) -> (Shop, Cluster, Daemon) {
-    let (shop, cluster) = (any_shop(100), Cluster::start(CacheFlavor::Redis8, 3, true));
+fn set_up(sections: &[&str]) -> (Shop, Cluster, Daemon) {
+    let shop = Shop::alone(Flavor::last_covered(), &[]);
+    shop.add_products(4..=100);
+    let cluster = Cluster::start(CacheFlavor::Redis8, 3, true);
     let daemon = Daemon::between(&shop.db.url(), &cluster.url(), sections).started();
-    App::on_cluster(&cluster).fill(&keys("product", 1..=100));
+    cluster.fill(&numbered("product:", 1..=100));
     for (primary, replica) in cluster.nodes.iter().zip(&cluster.nodes[3..]) {
-        wait_for_marker(replica);
+        replica.wait_for_marker();
         wait_for("a replica to catch up", || replica.call::<u32>(&["DBSIZE"]) == primary.call::<u32>(&["DBSIZE"]));
     }
     (shop, cluster, daemon)
@@ -29,15 +32,14 @@ fn wait_for_promotion(cluster: &Cluster, witnesses: &[Redis]) {
 }
 
 fn expect_only_the_first_half_gone(cluster: &Cluster, daemon: &Daemon) {
-    let mut app = App::on_cluster(cluster);
-    app.expect_gone(&keys("product", 1..=50));
-    expect_no_sweep(daemon);
-    app.expect_kept(&keys("product", 51..=100));
+    cluster.expect_gone(&numbered("product:", 1..=50));
+    daemon.expect_no_sweep();
+    cluster.expect_kept(&numbered("product:", 51..=100));
 }
 
 #[test]
 fn the_node_in_the_url_dies_and_its_replica_is_elected() {
-    let (shop, mut cluster, daemon) = scene(UNGUARDED);
+    let (shop, mut cluster, daemon) = set_up(UNGUARDED);
     cluster.nodes[0].kill();
     restock(&shop.db, 1..=50);
     wait_for_promotion(&cluster, &cluster.nodes[1..]);
@@ -46,11 +48,11 @@ fn the_node_in_the_url_dies_and_its_replica_is_elected() {
 
 #[test]
 fn the_promoted_replica_missed_the_last_deletes() {
-    let (shop, mut cluster, daemon) = scene(UNGUARDED);
+    let (shop, mut cluster, daemon) = set_up(UNGUARDED);
     cluster.nodes[3].pause();
     cluster.nodes[0].call::<()>(&["CLIENT", "KILL", "TYPE", "replica"]);
     restock(&shop.db, 1..=50);
-    settle(&daemon, &shop.db);
+    daemon.wait_for_checkpoint(&shop.db);
 
     cluster.nodes[0].kill();
     cluster.nodes[3].resume();
@@ -61,7 +63,7 @@ fn the_promoted_replica_missed_the_last_deletes() {
 
 #[test]
 fn the_guard_follows_a_primary_that_steps_down() {
-    let (shop, cluster, daemon) = scene(&format!("guard: {{window: 10m}}\n{PRODUCT_RULE}"));
+    let (shop, cluster, daemon) = set_up(&[LONG_GUARD, PRODUCT_RULE]);
     restock(&shop.db, 1..=50);
     daemon.sync();
     cluster.nodes[3].call::<()>(&["CLUSTER", "FAILOVER"]);
@@ -69,21 +71,22 @@ fn the_guard_follows_a_primary_that_steps_down() {
 
     // The first round may go by a second pass over the window. The next needs tracking on the new primary.
     for _ in 0..2 {
-        let mut app = App::on_cluster(&cluster);
-        keys("product", 1..=50).iter().for_each(|key| app.set(key, r#"{"stock":-1}"#));
+        cluster.fill_with(&numbered("product:", 1..=50), r#"{"stock":-1}"#);
         expect_only_the_first_half_gone(&cluster, &daemon);
     }
 }
 
 #[test]
 fn one_node_restarts_from_an_older_snapshot() {
-    let (shop, mut cluster) = (any_shop(100), Cluster::start(CacheFlavor::Redis8, 3, false));
+    let shop = Shop::alone(Flavor::last_covered(), &[]);
+    shop.add_products(4..=100);
+    let mut cluster = Cluster::start(CacheFlavor::Redis8, 3, false);
     let daemon = Daemon::between(&shop.db.url(), &cluster.url(), UNGUARDED).started();
-    App::on_cluster(&cluster).fill(&keys("product", 1..=100));
-    wait_for_marker(&cluster.nodes[2]);
+    cluster.fill(&numbered("product:", 1..=100));
+    cluster.nodes[2].wait_for_marker();
     cluster.nodes[2].call::<()>(&["SAVE"]);
     restock(&shop.db, 1..=50);
-    settle(&daemon, &shop.db);
+    daemon.wait_for_checkpoint(&shop.db);
 
     cluster.nodes[2].restart();
     for node in &cluster.nodes {

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use super::scene::{UNGUARDED, any_shop, expect_no_sweep, restock, settle, wait_for_marker};
-use crate::support::{Daemon, Database, Flavor, PRODUCT_RULE, Redis, SCHEMA, Shop, holds_within, wait_for};
+use crate::support::{
+    Cache, Daemon, Database, Flavor, LONG_GUARD, PRODUCT_RULE, PRODUCTS, Redis, SCHEMA, Shop, UNGUARDED, holds_within,
+    restock, wait_for,
+};
 
 /// A daemon with no file of its own, behind a leader.
-fn standby(shop: &Shop, sections: &str) -> Daemon {
+fn standby(shop: &Shop, sections: &[&str]) -> Daemon {
     let mut daemon = shop.daemon(sections);
     daemon.spawn();
     wait_for("the standby", || daemon.get("/healthz").0 == 200 && daemon.status()["state"] == "standby");
@@ -24,8 +26,8 @@ fn expect_all_lead(daemons: &[&Daemon]) {
 
 #[test]
 fn a_standby_takes_over_from_the_marker_and_hands_back() {
-    let shop = any_shop(3);
-    shop.cache.fill(&["product:1", "product:2", "product:3"]);
+    let shop = Shop::alone(Flavor::last_covered(), &[]);
+    shop.cache.fill(PRODUCTS);
     let mut first = shop.daemon(UNGUARDED).started();
     let mut second = standby(&shop, UNGUARDED);
     assert!(leads(&first) && !leads(&second));
@@ -35,23 +37,23 @@ fn a_standby_takes_over_from_the_marker_and_hands_back() {
     restock(&shop.db, 1..=1);
     shop.cache.expect_gone(&["product:1"]);
     second.wait_until_ready();
-    expect_no_sweep(&second);
+    second.expect_no_sweep();
 
     first.spawn();
     wait_for("the old leader to stand by", || first.get("/healthz").0 == 200 && first.status()["state"] == "standby");
     assert_eq!(second.stop(), 0);
     restock(&shop.db, 2..=2);
     shop.cache.expect_gone(&["product:2"]);
-    expect_no_sweep(&first);
+    first.expect_no_sweep();
     shop.cache.expect_kept(&["product:3"]);
 }
 
 #[test]
 fn a_standby_inherits_the_guard_window() {
-    let shop = any_shop(3);
-    let rules = format!("guard: {{window: 10m}}\n{PRODUCT_RULE}");
-    let mut leader = shop.daemon(&rules).started();
-    let standby = standby(&shop, &rules);
+    let shop = Shop::alone(Flavor::last_covered(), &[]);
+    let sections = [PRODUCT_RULE, LONG_GUARD];
+    let mut leader = shop.daemon(&sections).started();
+    let standby = standby(&shop, &sections);
     let old = shop.product_json(1);
     restock(&shop.db, 1..=1);
     leader.sync();
@@ -64,13 +66,13 @@ fn a_standby_inherits_the_guard_window() {
 
 #[test]
 fn a_standby_sweeps_when_the_leader_dies_and_redis_comes_back_without_the_marker() {
-    let mut shop = any_shop(3);
+    let mut shop = Shop::alone(Flavor::last_covered(), &[]);
     shop.cache.fill(&["product:1"]);
     shop.cache.call::<()>(&["SAVE"]);
     let mut leader = shop.daemon(UNGUARDED).started();
     let _standby = standby(&shop, UNGUARDED);
     restock(&shop.db, 1..=1);
-    settle(&leader, &shop.db);
+    leader.wait_for_checkpoint(&shop.db);
     leader.kill();
     shop.cache.restart();
     shop.cache.expect_gone(&["product:1"]);
@@ -87,16 +89,17 @@ rules:
     key: 'stock:{id}'
     action: mirror
     value: {query: 'SELECT stock + SLEEP(0.7) FROM shop.product WHERE id = :id'}";
-    let shop = any_shop(3);
+    let shop = Shop::alone(Flavor::last_covered(), &[]);
     shop.cache.set("stock:1", "5");
-    let (sleeper, standby) = (shop.daemon(rules).started(), standby(&shop, rules));
+    let sleeper = shop.daemon(&[rules]).started();
+    let standby = standby(&shop, &[rules]);
 
     shop.sql("UPDATE product SET stock = 6 WHERE id = 1");
     let reading = "SELECT 1 FROM information_schema.processlist WHERE state = 'User sleep'";
     wait_for("the leader to read the row", || !shop.sql(reading).is_empty());
     sleeper.signal("STOP");
     shop.sql("UPDATE product SET stock = 5 WHERE id = 1");
-    settle(&standby, &shop.db);
+    standby.wait_for_checkpoint(&shop.db);
     assert_eq!(shop.cache.get("stock:1").as_deref(), Some("5"));
 
     let mut reader = shop.cache.connect();
@@ -109,10 +112,11 @@ rules:
 
 #[test]
 fn daemons_with_other_rules_or_another_cache_all_work() {
-    let (shop, other_cache) = (any_shop(3), Redis::start());
+    let shop = Shop::alone(Flavor::last_covered(), &[]);
+    let other_cache = Redis::start();
     let daemons = [
         shop.daemon(UNGUARDED).started(),
-        shop.daemon("rules: [{table: shop.product, key: 'sku:{sku}'}]").started(),
+        shop.daemon(&["rules: [{table: shop.product, key: 'sku:{sku}'}]"]).started(),
         Daemon::between(&shop.db.url(), &other_cache.url(), UNGUARDED).started(),
     ];
     expect_all_lead(&daemons.each_ref());
@@ -135,17 +139,17 @@ fn a_deploy_that_edits_a_rule_loses_no_position() {
              - {{table: shop.product, key: {product_keys}}}"
         )
     };
-    let shop = any_shop(3);
+    let shop = Shop::alone(Flavor::last_covered(), &[]);
     shop.cache.fill(&["category:10", "category:20", "product:1", "product:2", "sku:KET-1"]);
-    let mut old = shop.daemon(&rules("'product:{id}'")).started();
-    wait_for_marker(&shop.cache);
+    let mut old = shop.daemon(&[&rules("'product:{id}'")]).started();
+    shop.cache.wait_for_marker();
     old.kill();
     shop.sql("UPDATE category SET name = 'Cookware' WHERE id = 10");
     restock(&shop.db, 1..=1);
 
-    let new = shop.daemon(&rules("['product:{id}', 'sku:{sku}']")).started();
+    let new = shop.daemon(&[&rules("['product:{id}', 'sku:{sku}']")]).started();
     shop.cache.expect_gone(&["category:10", "product:1", "sku:KET-1"]);
-    expect_no_sweep(&new);
+    new.expect_no_sweep();
     shop.cache.expect_kept(&["category:20", "product:2"]);
 }
 
@@ -153,10 +157,10 @@ fn a_deploy_that_edits_a_rule_loses_no_position() {
 fn two_shards_share_one_cache_and_keep_their_own_places() {
     for flavor in Flavor::covered() {
         let flags = flavor.gtid_flags(true);
-        let (mut shop, second) = (Shop::open_with(flavor, flags), Database::start(flavor, flags));
+        let (mut shop, second) = (Shop::alone(flavor, flags), Database::start(flavor, flags));
         second.sql(&format!("{SCHEMA}; UPDATE product SET id = id + 100"));
         shop.cache.fill(&["product:1", "product:2", "product:101", "product:102"]);
-        let shards = [&shop.db, &second];
+        let shards = [&*shop.db, &second];
         let daemons = shards.map(|db| Daemon::between(&db.url(), &shop.cache.url(), UNGUARDED).started());
         expect_all_lead(&daemons.each_ref());
         shop.cache.call::<()>(&["SAVE"]);
@@ -164,11 +168,11 @@ fn two_shards_share_one_cache_and_keep_their_own_places() {
         restock(&shop.db, 1..=1);
         restock(&second, 101..=101);
         shop.cache.expect_gone(&["product:1", "product:101"]);
-        daemons.iter().zip(shards).for_each(|(daemon, db)| settle(daemon, db));
+        daemons.iter().zip(shards).for_each(|(daemon, db)| daemon.wait_for_checkpoint(db));
 
         shop.cache.restart();
         shop.cache.expect_gone(&["product:1", "product:101"]);
-        daemons.iter().for_each(expect_no_sweep);
+        daemons.iter().for_each(Daemon::expect_no_sweep);
         shop.cache.expect_kept(&["product:2", "product:102"]);
     }
 }

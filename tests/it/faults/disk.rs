@@ -4,8 +4,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::process::Command;
 
-use super::scene::{UNGUARDED, any_shop, expect_no_sweep, restock, settle};
-use crate::support::{Daemon, Output, Process, Shop, binary, wait_for};
+use crate::support::{Cache, Daemon, Flavor, Output, Process, Shop, UNGUARDED, binary, restock, wait_for};
 
 /// Runs the daemon so that a size limit fails its writes without killing it, and file modes bind it even as root.
 fn spawn_confined(daemon: &Daemon) -> Process {
@@ -34,7 +33,8 @@ fn clear(shop: &Shop, id: u32) {
 }
 
 fn ride_out(set_broken: fn(&Daemon, &Process, bool)) {
-    let shop = any_shop(4);
+    let shop = Shop::alone(Flavor::last_covered(), &[]);
+    shop.add_products(4..=4);
     shop.cache.fill(&["product:1", "product:2", "product:3", "product:4"]);
     let daemon = shop.daemon(UNGUARDED);
     let process = spawn_confined(&daemon);
@@ -56,10 +56,10 @@ fn ride_out(set_broken: fn(&Daemon, &Process, bool)) {
     clear(&shop, 3);
 
     set_broken(&daemon, &process, false);
-    settle(&daemon, &shop.db);
+    daemon.wait_for_checkpoint(&shop.db);
     wait_for("the alert to end", || daemon.metric("unstale_checkpoint_age_seconds") < 3.0);
     wait_for("temporary files to go", || files() <= files_before);
-    expect_no_sweep(&daemon);
+    daemon.expect_no_sweep();
     shop.cache.expect_kept(&["product:4"]);
 }
 

@@ -1,34 +1,35 @@
 //! Another database server becomes the primary. With GTIDs the daemon carries on exactly; in doubt, it sweeps.
 
-use super::scene::{UNGUARDED, expect_no_sweep, restock, settle};
-use crate::support::{Daemon, Database, Flavor, PRODUCT_RULE, Relay, Shop, wait_for};
+use crate::support::{
+    Cache, Daemon, Database, Flavor, NO_GUARD, PRODUCT_RULE, PRODUCTS, Relay, Shop, UNGUARDED, restock, wait_for,
+};
 
 /// A shop with its three products cached, and a read-only replica whose files and offsets differ.
-fn scene(flavor: Flavor, gtids: bool) -> (Shop, Database) {
+fn set_up(flavor: Flavor, gtids: bool) -> (Shop, Database) {
     let flags = flavor.gtid_flags(gtids);
     let (shop, replica) = std::thread::scope(|scope| {
         let replica = scope.spawn(|| Database::start(flavor, flags));
-        (Shop::open_with(flavor, flags), replica.join().expect("the replica starts"))
+        (Shop::alone(flavor, flags), replica.join().expect("the replica starts"))
     });
     replica.sql("FLUSH LOCAL BINARY LOGS; FLUSH LOCAL BINARY LOGS; SET GLOBAL read_only = ON");
     replica.follow(&shop.db);
-    shop.cache.fill(&["product:1", "product:2", "product:3"]);
+    shop.cache.fill(PRODUCTS);
     (shop, replica)
 }
 
-fn behind(address: &Relay, shop: &Shop, sections: &str) -> Daemon {
+fn behind(address: &Relay, shop: &Shop, sections: &[&str]) -> Daemon {
     Daemon::between(&Database::url_at(address.port()), &shop.cache.url(), sections).started()
 }
 
 fn expect_exact(shop: &Shop, daemon: &Daemon) {
     shop.cache.expect_gone(&["product:1", "product:2"]);
-    expect_no_sweep(daemon);
+    daemon.expect_no_sweep();
     shop.cache.expect_kept(&["product:3"]);
 }
 
 fn expect_swept(shop: &Shop, daemon: &Daemon, primary: &Database) {
-    shop.cache.expect_gone(&["product:1", "product:2", "product:3"]);
-    assert!(daemon.metric(r#"unstale_sweeps_total{reason="lost_log"}"#) >= 1.0, "{}", primary.flavor);
+    shop.cache.expect_gone(PRODUCTS);
+    assert!(daemon.sweeps_for("lost_log") >= 1.0, "{}", primary.flavor);
     shop.expect_bystanders();
 
     daemon.sync();
@@ -40,7 +41,7 @@ fn expect_swept(shop: &Shop, daemon: &Daemon, primary: &Database) {
 #[test]
 fn behind_one_address_it_is_exact() {
     for flavor in Flavor::covered() {
-        let (mut shop, replica) = scene(flavor, true);
+        let (mut shop, replica) = set_up(flavor, true);
         let address = Relay::to(shop.db.port());
         let daemon = behind(&address, &shop, UNGUARDED);
         address.refuse(true);
@@ -60,10 +61,11 @@ fn behind_one_address_it_is_exact() {
 #[test]
 fn across_a_list_it_follows_the_writable_server_there_and_back() {
     for flavor in Flavor::covered() {
-        let (shop, mut second) = scene(flavor, true);
+        let (shop, mut second) = set_up(flavor, true);
         let (urls, cache) = ([second.url(), shop.db.url()], shop.cache.url());
         let daemon =
-            Daemon::new(&format!("mysql: {{url: {urls:?}}}\nredis: {{url: '{cache}'}}\n{UNGUARDED}")).started();
+            Daemon::new(&format!("mysql: {{url: {urls:?}}}\nredis: {{url: '{cache}'}}\n{PRODUCT_RULE}\n{NO_GUARD}"))
+                .started();
         assert_eq!(daemon.status()["source"], format!("127.0.0.1:{}", shop.db.port()), "{flavor}");
 
         // A planned switch: the old primary stays up and connected, and hears of nothing more.
@@ -83,7 +85,7 @@ fn across_a_list_it_follows_the_writable_server_there_and_back() {
 
 #[test]
 fn without_gtids_it_sweeps() {
-    let (mut shop, replica) = scene(Flavor::MySql84, false);
+    let (mut shop, replica) = set_up(Flavor::MySql84, false);
     // Both servers now have a file of this name, so the old position looks valid on the new primary.
     shop.sql("FLUSH LOCAL BINARY LOGS; FLUSH LOCAL BINARY LOGS");
     let address = Relay::to(shop.db.port());
@@ -95,9 +97,9 @@ fn without_gtids_it_sweeps() {
 }
 
 /// The application caches a change that the failover then undoes, so no row event on the new primary names its key.
-fn lose_a_transaction(sections: &str, stopped: bool) {
+fn lose_a_transaction(sections: &[&str], stopped: bool) {
     for flavor in Flavor::covered() {
-        let (mut shop, replica) = scene(flavor, true);
+        let (mut shop, replica) = set_up(flavor, true);
         let address = Relay::to(shop.db.port());
         let mut daemon = behind(&address, &shop, sections);
         replica.promote();
@@ -127,21 +129,21 @@ fn a_lost_transaction_sweeps() {
 /// The checkpoint trails by the guard's window, so the new primary has everything before it.
 #[test]
 fn a_lost_transaction_after_the_checkpoint_sweeps() {
-    lose_a_transaction(PRODUCT_RULE, false);
+    lose_a_transaction(&[PRODUCT_RULE], false);
 }
 
 #[test]
 fn a_transaction_lost_while_the_daemon_is_stopped_sweeps() {
-    lose_a_transaction(PRODUCT_RULE, true);
+    lose_a_transaction(&[PRODUCT_RULE], true);
 }
 
 #[test]
 fn a_crash_and_restart_of_the_same_server_is_exact() {
     for flavor in Flavor::covered() {
-        let mut shop = Shop::open(flavor);
-        shop.cache.fill(&["product:1", "product:2", "product:3"]);
+        let mut shop = Shop::alone(flavor, &[]);
+        shop.cache.fill(PRODUCTS);
         let daemon = shop.daemon(UNGUARDED).started();
-        settle(&daemon, &shop.db);
+        daemon.wait_for_checkpoint(&shop.db);
         daemon.signal("STOP");
         restock(&shop.db, 1..=1);
         shop.db.kill();

@@ -5,48 +5,42 @@ use std::time::Duration;
 
 use mysql::prelude::Queryable;
 
-use super::scene::{UNGUARDED, any_shop, expect_no_sweep, keys, redis_url_at, restock};
-use crate::support::{Daemon, Database, PRODUCT_RULE, Relay, Shop, wait_for};
+use crate::support::{
+    Cache, Daemon, Flavor, LONG_GUARD, PRODUCT_RULE, Relays, Shop, UNGUARDED, numbered, restock, wait_for,
+};
 
-struct Scene {
-    shop: Shop,
-    to_db: Relay,
-    to_cache: Relay,
-    daemon: Daemon,
-}
-
-/// The daemon is not started yet.
-fn scene(sections: &str) -> Scene {
-    let shop = any_shop(3);
+/// A shop with products 1 and 2 cached, and a daemon behind relays that is not started yet.
+fn set_up(sections: &[&str]) -> (Shop, Relays, Daemon) {
+    let shop = Shop::alone(Flavor::last_covered(), &[]);
     shop.cache.fill(&["product:1", "product:2"]);
-    let (to_db, to_cache) = (Relay::to(shop.db.port()), Relay::to(shop.cache.port()));
-    let daemon = Daemon::between(&Database::url_at(to_db.port()), &redis_url_at(to_cache.port()), sections);
-    Scene { shop, to_db, to_cache, daemon }
+    let relays = shop.relays();
+    let daemon = relays.daemon(sections);
+    (shop, relays, daemon)
 }
 
 fn expect_a_change_to_arrive(shop: &Shop, daemon: &Daemon) {
     restock(&shop.db, 1..=1);
     shop.cache.expect_gone(&["product:1"]);
-    expect_no_sweep(daemon);
+    daemon.expect_no_sweep();
     shop.cache.expect_kept(&["product:2"]);
 }
 
 #[test]
 fn a_half_open_link_to_mysql_is_noticed_while_nothing_changes() {
-    let Scene { shop, to_db, to_cache: _to_cache, mut daemon } = scene(UNGUARDED);
+    let (shop, relays, mut daemon) = set_up(UNGUARDED);
     daemon.start();
-    to_db.freeze();
+    relays.to_db.freeze();
     wait_for("a reconnect", || daemon.metric(r#"unstale_reconnects_total{side="mysql"}"#) >= 1.0);
     expect_a_change_to_arrive(&shop, &daemon);
 }
 
 #[test]
 fn a_stale_fill_goes_although_the_link_to_redis_is_half_open() {
-    let Scene { shop, to_db: _to_db, to_cache, mut daemon } = scene(&format!("guard: {{window: 10m}}\n{PRODUCT_RULE}"));
+    let (shop, relays, mut daemon) = set_up(&[LONG_GUARD, PRODUCT_RULE]);
     daemon.start();
     let old = shop.product_json(1);
     expect_a_change_to_arrive(&shop, &daemon);
-    to_cache.freeze();
+    relays.to_cache.freeze();
     shop.cache.set("product:1", &old);
     shop.cache.expect_gone(&["product:1"]);
     assert!(daemon.metric(r#"unstale_reconnects_total{side="redis"}"#) >= 1.0);
@@ -54,24 +48,24 @@ fn a_stale_fill_goes_although_the_link_to_redis_is_half_open() {
 
 #[test]
 fn both_links_go_half_open_with_a_change_under_way() {
-    let Scene { shop, to_db, to_cache, mut daemon } = scene(UNGUARDED);
+    let (shop, relays, mut daemon) = set_up(UNGUARDED);
     daemon.start();
-    to_db.freeze();
-    to_cache.freeze();
+    relays.to_db.freeze();
+    relays.to_cache.freeze();
     expect_a_change_to_arrive(&shop, &daemon);
 }
 
 #[test]
 fn servers_that_are_unreachable_at_the_start_are_waited_for() {
-    let Scene { shop, to_db, to_cache, mut daemon } = scene(UNGUARDED);
-    to_db.refuse(true);
-    to_cache.refuse(true);
+    let (shop, relays, mut daemon) = set_up(UNGUARDED);
+    relays.to_db.refuse(true);
+    relays.to_cache.refuse(true);
     daemon.spawn();
     wait_for("the daemon to listen", || daemon.get("/healthz").0 == 200);
     wait_for("some retries", || daemon.metric("unstale_retries_total") >= 2.0);
     assert_eq!(daemon.get("/readyz").0, 503);
-    to_db.refuse(false);
-    to_cache.refuse(false);
+    relays.to_db.refuse(false);
+    relays.to_cache.refuse(false);
     daemon.wait_until_ready();
     expect_a_change_to_arrive(&shop, &daemon);
 }
@@ -79,9 +73,10 @@ fn servers_that_are_unreachable_at_the_start_are_waited_for() {
 #[test]
 fn a_redis_so_slow_that_mysql_hangs_up_loses_nothing() {
     const ROWS: u32 = 100_000;
-    let shop = any_shop(ROWS + 1);
+    let shop = Shop::alone(Flavor::last_covered(), &[]);
+    shop.add_products(4..=ROWS + 1);
     shop.sql("SET GLOBAL net_write_timeout = 1");
-    shop.cache.fill(&keys("product", 1..=ROWS + 1));
+    shop.cache.fill(&numbered("product:", 1..=ROWS + 1));
     let daemon = shop.daemon(UNGUARDED).started();
 
     // Far more log than the sockets and the daemon's queues hold, so the server's writes block.
@@ -94,7 +89,7 @@ fn a_redis_so_slow_that_mysql_hangs_up_loses_nothing() {
     }
     shop.cache.resume();
 
-    expect_no_sweep(&daemon);
-    shop.cache.expect_gone(&keys("product", 1..=ROWS));
-    shop.cache.expect_kept(&keys("product", ROWS + 1..=ROWS + 1));
+    daemon.expect_no_sweep();
+    shop.cache.expect_gone(&numbered("product:", 1..=ROWS));
+    shop.cache.expect_kept(&numbered("product:", ROWS + 1..=ROWS + 1));
 }

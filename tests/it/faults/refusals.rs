@@ -2,17 +2,18 @@
 
 use std::time::Duration;
 
-use super::scene::{DELETE_AND_REFRESH, any_shop, expect_no_sweep, keys, restock, settle, stock_json, wait_for_marker};
-use crate::support::{Daemon, Port, Redis, Shop, holds_within, wait_for};
+use crate::support::{
+    Cache, DELETE_AND_REFRESH, Daemon, Flavor, NO_GUARD, Port, Redis, Shop, holds_within, numbered, restock, wait_for,
+};
 
 /// Longer than the leader's lock lasts.
 const OUTAGE_SECONDS: f64 = 3.0;
 
-fn scene() -> (Shop, Daemon) {
-    let shop = any_shop(3);
+fn set_up() -> (Shop, Daemon) {
+    let shop = Shop::alone(Flavor::last_covered(), &[]);
     shop.cache.fill(&["product:1", "product:2", "product:3", "stock:1", "stock:2"]);
-    let daemon = shop.daemon(DELETE_AND_REFRESH).started();
-    wait_for_marker(&shop.cache);
+    let daemon = shop.daemon(&[DELETE_AND_REFRESH, NO_GUARD]).started();
+    shop.cache.wait_for_marker();
     (shop, daemon)
 }
 
@@ -26,19 +27,19 @@ fn change_in_vain(shop: &Shop, daemon: &Daemon) {
 
 fn expect_recovery(shop: &Shop, daemon: &Daemon) {
     shop.cache.expect_gone(&["product:1"]);
-    settle(daemon, &shop.db);
-    let fresh = stock_json(&shop.db, 1);
+    daemon.wait_for_checkpoint(&shop.db);
+    let fresh = shop.stock_json(1);
     assert!(shop.cache.get("stock:1").is_none_or(|value| value == fresh), "stock:1 is stale");
 
     restock(&shop.db, 2..=2);
-    expect_no_sweep(daemon);
-    assert_eq!(shop.cache.get("stock:2"), Some(stock_json(&shop.db, 2)));
+    daemon.expect_no_sweep();
+    assert_eq!(shop.cache.get("stock:2"), Some(shop.stock_json(2)));
     shop.cache.expect_kept(&["product:3"]);
     wait_for("the lag to fall", || daemon.metric("unstale_lag_seconds") < OUTAGE_SECONDS);
 }
 
 fn ride_out(begin: impl FnOnce(&Redis), end: impl FnOnce(&Redis)) {
-    let (shop, daemon) = scene();
+    let (shop, daemon) = set_up();
     begin(&shop.cache);
     change_in_vain(&shop, &daemon);
     end(&shop.cache);
@@ -87,8 +88,8 @@ fn paused_writes() {
 
 #[test]
 fn loading() {
-    let (mut shop, daemon) = scene();
-    shop.cache.fill(&keys("session", 1..=3000));
+    let (mut shop, daemon) = set_up();
+    shop.cache.fill(&numbered("session:", 1..=3000));
     shop.cache.call::<()>(&["SAVE"]);
     shop.cache.kill();
     restock(&shop.db, 1..=1);
@@ -102,11 +103,11 @@ fn loading() {
 
 #[test]
 fn noscript() {
-    let (shop, daemon) = scene();
+    let (shop, daemon) = set_up();
     for _ in 0..3 {
         restock(&shop.db, 1..=1);
-        settle(&daemon, &shop.db);
-        assert_eq!(shop.cache.get("stock:1"), Some(stock_json(&shop.db, 1)));
+        daemon.wait_for_checkpoint(&shop.db);
+        assert_eq!(shop.cache.get("stock:1"), Some(shop.stock_json(1)));
         shop.cache.call::<()>(&["SCRIPT", "FLUSH"]);
     }
     expect_recovery(&shop, &daemon);
@@ -114,7 +115,7 @@ fn noscript() {
 
 #[test]
 fn a_full_redis_is_still_cleared_and_keeps_its_leader() {
-    let (shop, daemon) = scene();
+    let (shop, daemon) = set_up();
     configure(&shop.cache, "maxmemory", "1");
     assert_eq!(shop.cache.try_call::<()>(&["SET", "one", "more"]).unwrap_err().code(), Some("OOM"));
     let outage = Duration::from_secs_f64(OUTAGE_SECONDS);
@@ -122,7 +123,7 @@ fn a_full_redis_is_still_cleared_and_keeps_its_leader() {
 
     restock(&shop.db, 1..=1);
     shop.cache.expect_gone(&["product:1"]);
-    let fresh = stock_json(&shop.db, 1);
+    let fresh = shop.stock_json(1);
     wait_for("stock:1 to be refreshed or cleared", || shop.cache.get("stock:1").is_none_or(|value| value == fresh));
     configure(&shop.cache, "maxmemory", "0");
     expect_recovery(&shop, &daemon);
@@ -130,7 +131,7 @@ fn a_full_redis_is_still_cleared_and_keeps_its_leader() {
 
 #[test]
 fn a_daemon_that_restarts_on_a_full_redis_clears_it() {
-    let (shop, mut daemon) = scene();
+    let (shop, mut daemon) = set_up();
     daemon.kill();
     configure(&shop.cache, "maxmemory", "1");
     restock(&shop.db, 1..=1);

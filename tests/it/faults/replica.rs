@@ -1,21 +1,20 @@
 //! The daemon can follow a replica, as long as that logs what it applies.
 
-use super::scene::{UNGUARDED, expect_no_sweep, restock};
-use crate::support::{Daemon, Database, Flavor, Shop, wait_for};
+use crate::support::{Cache, Daemon, Database, Flavor, Shop, UNGUARDED, restock, wait_for};
 
 const SETTING: &str = "log_replica_updates";
 
 #[test]
 fn a_replica_is_followed_only_while_it_logs_its_updates() {
     for flavor in Flavor::covered() {
-        let shop = Shop::open_with(flavor, flavor.gtid_flags(true));
+        let shop = Shop::alone(flavor, flavor.gtid_flags(true));
         let mut replica = Database::start(flavor, &[flavor.gtid_flags(true), &["--read-only"]].concat());
         replica.follow(&shop.db);
         shop.cache.fill(&["product:1", "product:2"]);
         let mut daemon = Daemon::between(&replica.url(), &shop.cache.url(), UNGUARDED).started();
         restock(&shop.db, 1..=1);
         shop.cache.expect_gone(&["product:1"]);
-        expect_no_sweep(&daemon);
+        daemon.expect_no_sweep();
         shop.cache.expect_kept(&["product:2"]);
 
         // A daemon that is running waits for the server to be mended, and must not pass for up to date meanwhile.

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use redis::{Connection, FromRedisValue};
 
-use super::app::App;
-use super::scene::{DELETE_AND_REFRESH, any_shop, keys, restock, wait_for_marker};
-use crate::support::{BYSTANDERS, CacheFlavor, Cluster, Daemon, PRODUCT_RULE, Redis, query, wait_for};
+use crate::support::{
+    BYSTANDERS, Cache, CacheFlavor, Cluster, DELETE_AND_REFRESH, Daemon, Flavor, LONG_GUARD, NO_GUARD, PRODUCT_RULE,
+    Redis, Shop, numbered, query, restock, wait_for,
+};
 
 /// Moves slots from one node to another, in the steps that `redis-cli --cluster reshard` takes.
 struct Mover {
@@ -77,11 +78,12 @@ impl Mover {
 
 #[test]
 fn slots_move_under_a_stream_of_changes() {
-    let (shop, cluster) = (any_shop(1200), Cluster::start(CacheFlavor::Redis8, 3, false));
-    let mut app = App::on_cluster(&cluster);
-    app.fill(&[keys("product", 1..=1200), keys("stock", 11..=100)].concat());
-    let daemon = Daemon::between(&shop.db.url(), &cluster.url(), DELETE_AND_REFRESH).started();
-    cluster.nodes.iter().for_each(wait_for_marker);
+    let shop = Shop::alone(Flavor::last_covered(), &[]);
+    shop.add_products(4..=1200);
+    let cluster = Cluster::start(CacheFlavor::Redis8, 3, false);
+    cluster.fill(&[numbered("product:", 1..=1200), numbered("stock:", 11..=100)].concat());
+    let daemon = Daemon::between(&shop.db.url(), &cluster.url(), &[DELETE_AND_REFRESH, NO_GUARD]).started();
+    cluster.nodes.iter().for_each(Redis::wait_for_marker);
 
     // Each row changes once, so no later change makes up for a lost delete. The daemon's own keys move too.
     let mut mover = Mover::new(&cluster.nodes[0], &cluster.nodes[1]);
@@ -97,23 +99,25 @@ fn slots_move_under_a_stream_of_changes() {
     }
     ids.for_each(change);
 
-    app.expect_gone(&keys("product", 11..=1000));
-    for key in keys("stock", 11..=100) {
+    cluster.expect_gone(&numbered("product:", 11..=1000));
+    for key in numbered("stock:", 11..=100) {
         wait_for(&format!("{key} to be refreshed or cleared"), || {
-            app.get(&key).is_none_or(|value| value == r#"{"stock":1}"#)
+            cluster.get(&key).is_none_or(|value| value == r#"{"stock":1}"#)
         });
     }
     daemon.sync();
-    app.expect_kept(&keys("product", 1001..=1200));
-    cluster.nodes.iter().for_each(wait_for_marker);
+    cluster.expect_kept(&numbered("product:", 1001..=1200));
+    cluster.nodes.iter().for_each(Redis::wait_for_marker);
 }
 
 #[test]
 fn keys_are_cleared_on_both_sides_of_a_half_moved_slot() {
-    let (shop, cluster) = (any_shop(100), Cluster::start(CacheFlavor::Redis8, 3, false));
-    let rules = "guard: {window: 0s}\nrules: [{table: shop.product, key: 'product:{{all}}:{id}'}]";
-    let daemon = Daemon::between(&shop.db.url(), &cluster.url(), rules).started();
-    App::on_cluster(&cluster).fill(&keys("product:{all}", 1..=100));
+    let shop = Shop::alone(Flavor::last_covered(), &[]);
+    shop.add_products(4..=100);
+    let cluster = Cluster::start(CacheFlavor::Redis8, 3, false);
+    let rules = "rules: [{table: shop.product, key: 'product:{{all}}:{id}'}]";
+    let daemon = Daemon::between(&shop.db.url(), &cluster.url(), &[rules, NO_GUARD]).started();
+    cluster.fill(&numbered("product:{all}:", 1..=100));
     let held = |node: &Redis| node.call::<Vec<String>>(&["KEYS", "product:*"]).len();
     let owner = cluster.nodes.iter().position(|node| held(node) == 100).expect("one node has them all");
     let (from, to) = (&cluster.nodes[owner], &cluster.nodes[(owner + 1) % 3]);
@@ -132,15 +136,15 @@ fn keys_are_cleared_on_both_sides_of_a_half_moved_slot() {
 
 #[test]
 fn a_sweep_finds_keys_that_move_behind_its_cursor() {
-    let (shop, cluster) = (any_shop(3), Cluster::start(CacheFlavor::Redis8, 3, false));
-    let mut app = App::on_cluster(&cluster);
-    let products = keys("product", 1..=150);
-    app.fill(&products);
-    app.fill(&BYSTANDERS);
+    let shop = Shop::alone(Flavor::last_covered(), &[]);
+    let cluster = Cluster::start(CacheFlavor::Redis8, 3, false);
+    let products = numbered("product:", 1..=150);
+    cluster.fill(&products);
+    cluster.fill(&BYSTANDERS);
     // Other keys make the scan last a few seconds.
-    app.fill(&keys("session", 1..=9000));
-    let rules = format!("guard: {{window: 0s}}\nsweep: {{rate: 3000}}\n{PRODUCT_RULE}");
-    let daemon = Daemon::between(&shop.db.url(), &cluster.url(), &rules).started();
+    cluster.fill(&numbered("session:", 1..=9000));
+    let sections = [PRODUCT_RULE, NO_GUARD, "sweep: {rate: 3000}"];
+    let daemon = Daemon::between(&shop.db.url(), &cluster.url(), &sections).started();
 
     shop.sql("TRUNCATE product");
     wait_for("the sweep to get going", || daemon.metric("unstale_swept_keys_total") >= 50.0);
@@ -153,17 +157,19 @@ fn a_sweep_finds_keys_that_move_behind_its_cursor() {
             mover.finish(&slot);
         }
     }
-    app.expect_gone(&products);
-    app.expect_kept(&BYSTANDERS);
+    cluster.expect_gone(&products);
+    cluster.expect_kept(&BYSTANDERS);
 }
 
 #[test]
 fn a_new_node_is_guarded_and_marked() {
-    let (shop, mut cluster) = (any_shop(100), Cluster::start(CacheFlavor::Redis8, 3, false));
-    let rules = format!("guard: {{window: 10m}}\n{PRODUCT_RULE}");
-    let daemon = Daemon::between(&shop.db.url(), &cluster.url(), &rules).started();
-    let products = keys("product", 1..=100);
-    App::on_cluster(&cluster).fill(&products);
+    let shop = Shop::alone(Flavor::last_covered(), &[]);
+    shop.add_products(4..=100);
+    let mut cluster = Cluster::start(CacheFlavor::Redis8, 3, false);
+    let sections = [PRODUCT_RULE, LONG_GUARD];
+    let daemon = Daemon::between(&shop.db.url(), &cluster.url(), &sections).started();
+    let products = numbered("product:", 1..=100);
+    cluster.fill(&products);
 
     let new = Redis::start_with(CacheFlavor::Redis8, &["--cluster-enabled", "yes"]);
     cluster.nodes.iter().for_each(|node| new.call(&["CLUSTER", "MEET", "127.0.0.1", &node.port().to_string()]));
@@ -176,11 +182,10 @@ fn a_new_node_is_guarded_and_marked() {
     }
     Mover::new(&cluster.nodes[0], &cluster.nodes[3]).move_all("product:*");
 
-    let mut app = App::on_cluster(&cluster);
     restock(&shop.db, 1..=100);
-    app.expect_gone(&products);
-    wait_for_marker(&cluster.nodes[3]);
+    cluster.expect_gone(&products);
+    cluster.nodes[3].wait_for_marker();
     daemon.sync();
-    products.iter().for_each(|key| app.set(key, r#"{"stock":-1}"#));
-    app.expect_gone(&products);
+    cluster.fill_with(&products, r#"{"stock":-1}"#);
+    cluster.expect_gone(&products);
 }

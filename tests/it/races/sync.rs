@@ -3,23 +3,24 @@
 use std::thread;
 use std::time::Duration;
 
-use crate::scene::{NO_GUARD, Scene, each, gtid_modes, numbered, usual_flavor};
-use crate::support::{Database, PRODUCT_RULE, Relay, query};
+use crate::support::{
+    Cache, Daemon, Database, Flavor, NO_GUARD, PRODUCT_RULE, Relay, Shop, UNGUARDED, each, gtid_modes, numbered, query,
+};
 
 const PATIENT_SYNC: &str = "/sync?timeout=30s";
 
 #[test]
 fn concurrent_writers_each_read_their_own_writes() {
     each(gtid_modes(), |(flavor, gtids)| {
-        let scene = Scene::alone(flavor, flavor.gtid_flags(gtids));
-        let daemon = scene.daemon(&[PRODUCT_RULE, NO_GUARD]).started();
+        let shop = Shop::alone(flavor, flavor.gtid_flags(gtids));
+        let daemon = shop.daemon(UNGUARDED).started();
         let write_and_read = |id| {
-            let (mut connection, key) = (scene.connect(), format!("product:{id}"));
+            let (mut connection, key) = (shop.connect(), format!("product:{id}"));
             for round in 0..60 {
-                scene.cache.set(&key, "outdated");
+                shop.cache.set(&key, "outdated");
                 query(&mut connection, &format!("UPDATE product SET stock = stock + 1 WHERE id = {id}"));
                 assert_eq!(daemon.get(PATIENT_SYNC).0, 200);
-                assert!(!scene.is_cached(&key), "{key} in round {round}");
+                assert!(!shop.cache.has(&key), "{key} in round {round}");
             }
         };
         thread::scope(|scope| (1..=3).for_each(|id| drop(scope.spawn(move || write_and_read(id)))));
@@ -34,7 +35,7 @@ fn concurrent_writers_each_read_their_own_writes() {
             "BEGIN; DELETE FROM product; ROLLBACK",
         ];
         each(endings, |ending| {
-            scene.sql(ending);
+            shop.sql(ending);
             assert_eq!(daemon.get(PATIENT_SYNC).0, 200);
         });
     });
@@ -49,66 +50,65 @@ fn it_waits_for_slow_work_too() {
         ("key: 'page:{id}', action: refresh", "DELETE FROM product"),
     ];
     each(cases, |(rule, change)| {
-        let scene = Scene::open();
-        scene.cache.fill(&numbered("ballast:", 1..=10_000));
+        let shop = Shop::usual();
+        shop.cache.fill(&numbered("ballast:", 1..=10_000));
         let rules = format!("rules: [{{table: shop.product, {rule}}}]");
-        let daemon = scene.daemon(&[&rules, NO_GUARD, "sweep: {rate: 10000}"]).started();
-        scene.cache.fill(&numbered("page:", 1..=3));
-        scene.sql(change);
+        let daemon = shop.daemon(&[&rules, NO_GUARD, "sweep: {rate: 10000}"]).started();
+        shop.cache.fill(&numbered("page:", 1..=3));
+        shop.sql(change);
         assert_eq!(daemon.get(PATIENT_SYNC).0, 200);
-        assert_eq!(scene.keys("page:*"), [""; 0]);
+        assert_eq!(shop.cache.keys("page:*"), [""; 0]);
     });
 }
 
 #[test]
 fn it_times_out_while_either_side_is_away() {
-    let scene = Scene::open();
-    let (mysql, redis) = (Relay::to(scene.db.port()), Relay::to(scene.cache.port()));
-    let urls = (Database::url_at(mysql.port()), format!("redis://127.0.0.1:{}", redis.port()));
-    let daemon = scene.daemon_between(&urls.0, &urls.1, &[PRODUCT_RULE, NO_GUARD]).started();
+    let shop = Shop::usual();
+    let relays = shop.relays();
+    let daemon = relays.daemon(UNGUARDED).started();
     each([("mysql", false), ("mysql", true), ("redis", false), ("redis", true)], |(side, silently)| {
-        let relay = if side == "mysql" { &mysql } else { &redis };
-        scene.cache.fill(&["product:1"]);
+        let relay = if side == "mysql" { &relays.to_db } else { &relays.to_cache };
+        shop.cache.fill(&["product:1"]);
         relay.refuse(true);
         if silently {
             relay.freeze()
         } else {
             relay.cut()
         }
-        scene.sql("UPDATE product SET stock = stock + 1 WHERE id = 1");
+        shop.sql("UPDATE product SET stock = stock + 1 WHERE id = 1");
         let answer = daemon.get("/sync?timeout=500ms").0;
         relay.refuse(false);
         relay.cut();
         assert_eq!(answer, 504);
         daemon.sync();
-        assert!(!scene.is_cached("product:1"));
+        assert!(!shop.cache.has("product:1"));
     });
 }
 
 #[test]
 fn concurrent_calls_share_their_queries_but_not_an_earlier_calls() {
-    let scene = Scene::alone(usual_flavor(), &[]);
-    let relay = Relay::to(scene.db.port());
+    let shop = Shop::alone(Flavor::usual(), &[]);
+    let relay = Relay::to(shop.db.port());
     let sections = [PRODUCT_RULE, NO_GUARD];
-    let daemon = scene.daemon_between(&Database::url_at(relay.port()), &scene.cache.url(), &sections).started();
+    let daemon = Daemon::between(&Database::url_at(relay.port()), &shop.cache.url(), &sections).started();
     daemon.sync();
     relay.delay(Duration::from_millis(100));
     let call = || assert_eq!(daemon.get(PATIENT_SYNC).0, 200);
 
-    let before = scene.counter("Questions");
+    let before = shop.db.counter("Questions");
     thread::scope(|scope| (0..100).for_each(|_| drop(scope.spawn(call))));
-    let queries = scene.counter("Questions") - before;
+    let queries = shop.db.counter("Questions") - before;
     assert!(queries < 50, "{queries} queries for 100 calls");
 
     // The write falls between the server's answer to the first call and that answer's arrival.
     for _ in 0..3 {
-        scene.cache.fill(&["product:1"]);
+        shop.cache.fill(&["product:1"]);
         thread::scope(|scope| {
             scope.spawn(call);
             thread::sleep(Duration::from_millis(150));
-            scene.sql("UPDATE product SET stock = stock + 1 WHERE id = 1");
+            shop.sql("UPDATE product SET stock = stock + 1 WHERE id = 1");
             call();
-            assert!(!scene.is_cached("product:1"));
+            assert!(!shop.cache.has("product:1"));
         });
     }
 }

@@ -1,7 +1,6 @@
 //! What the guard makes of the values that applications write.
 
-use crate::scene::{LONG_GUARD, Scene, each, literal, numbers};
-use crate::support::{Daemon, Flavor, PATIENCE, holds_within};
+use crate::support::{Cache, Daemon, Flavor, LONG_GUARD, PATIENCE, Shop, each, holds_within, literal, numbers};
 
 const TABLE: &str = "CREATE TABLE ticket (
     id INT PRIMARY KEY, seat_no INT, holder VARCHAR(40) CHARACTER SET latin1, fare DECIMAL(8, 2), paid TINYINT(1),
@@ -43,27 +42,27 @@ const VALUES: &[(&str, &str)] = &[
 
 /// Makes the write, and checks the verdict on it and what becomes of the key.
 #[track_caller]
-fn expect_verdict(scene: &Scene, daemon: &Daemon, write: &[&str], expected: &str) {
+fn expect_verdict(shop: &Shop, daemon: &Daemon, write: &[&str], expected: &str) {
     const VERDICTS: [&str; 3] = ["fresh", "stale", "unknown"];
     let counts = || VERDICTS.map(|name| daemon.metric(&format!(r#"unstale_guard_verdicts_total{{verdict="{name}"}}"#)));
     let before = counts();
-    scene.cache.call::<()>(write);
+    shop.cache.call::<()>(write);
     assert!(holds_within(PATIENCE, || counts() != before), "no verdict");
     let given = VERDICTS.into_iter().zip(counts()).zip(before).filter(|((_, now), before)| now > before);
     assert_eq!(given.map(|((name, _), _)| name).collect::<Vec<_>>(), [expected]);
     match expected {
-        "fresh" => assert!(scene.is_cached(write[1])),
-        _ => scene.cache.expect_gone(&[write[1]]),
+        "fresh" => assert!(shop.cache.has(write[1])),
+        _ => shop.cache.expect_gone(&[write[1]]),
     }
 }
 
 #[test]
 fn the_usual_encodings_are_understood() {
     each(Flavor::covered(), |flavor| {
-        let scene = Scene::shared(flavor);
-        scene.sql(TABLE);
-        let daemon = scene.daemon(&["rules: [{table: shop.ticket, key: 'ticket:{id}'}]", LONG_GUARD]).started();
-        scene.sql(&format!("SET time_zone = '+00:00'; INSERT INTO ticket SELECT n, {ROW} FROM {}", numbers(0..=99)));
+        let shop = Shop::shared(flavor, flavor.gtid_flags(true));
+        shop.sql(TABLE);
+        let daemon = shop.daemon(&["rules: [{table: shop.ticket, key: 'ticket:{id}'}]", LONG_GUARD]).started();
+        shop.sql(&format!("SET time_zone = '+00:00'; INSERT INTO ticket SELECT n, {ROW} FROM {}", numbers(0..=99)));
         daemon.sync();
         each(VALUES.iter().enumerate(), |(id, (verdict, value))| {
             let key = format!("ticket:{id}");
@@ -71,10 +70,10 @@ fn the_usual_encodings_are_understood() {
                 Some(fields) => ["HSET", &key].into_iter().chain(fields.split(' ')).collect(),
                 None => vec!["SET", &key, value],
             };
-            expect_verdict(&scene, &daemon, &write, verdict);
+            expect_verdict(&shop, &daemon, &write, verdict);
         });
         let fresh = VALUES.iter().enumerate().filter(|(_, (verdict, _))| *verdict == "fresh");
-        scene.cache.expect_kept(&fresh.map(|(id, _)| format!("ticket:{id}")).collect::<Vec<_>>());
+        shop.cache.expect_kept(&fresh.map(|(id, _)| format!("ticket:{id}")).collect::<Vec<_>>());
     });
 }
 
@@ -84,40 +83,40 @@ fn a_key_is_judged_by_its_own_row_or_not_at_all() {
       - {table: shop.seat, key: ['seat:{hall}:{label|any}', 'code:{code|hex}', 'hall:{hall}', 'sum:{code|md5}']}";
     let labels = ["it's", r"back\slash", "' OR '1'='1", "100%_", "a:b", "nul\0", "?", "🎭", ""];
     each(Flavor::covered(), |flavor| {
-        let scene = Scene::shared(flavor);
-        scene.sql(
+        let shop = Shop::shared(flavor, flavor.gtid_flags(true));
+        shop.sql(
             "CREATE TABLE seat (hall BIGINT, label VARCHAR(20) COLLATE utf8mb4_bin, code VARBINARY(8) UNIQUE, n INT,
                  PRIMARY KEY (hall, label))",
         );
-        let daemon = scene.daemon(&[rules, LONG_GUARD]).started();
+        let daemon = shop.daemon(&[rules, LONG_GUARD]).started();
         for (n, label) in labels.iter().enumerate() {
-            scene.sql(&format!("INSERT INTO seat VALUES (-1, {}, X'ff0{n}', {n})", literal(label)));
+            shop.sql(&format!("INSERT INTO seat VALUES (-1, {}, X'ff0{n}', {n})", literal(label)));
         }
         // As doubles, these two halls are equal.
-        scene.sql("INSERT INTO seat VALUES (9007199254740992, 'a', 'x', 20), (9007199254740993, 'a', 'y', 21)");
+        shop.sql("INSERT INTO seat VALUES (9007199254740992, 'a', 'x', 20), (9007199254740993, 'a', 'y', 21)");
         daemon.sync();
 
         let by_label = labels.iter().enumerate().map(|(n, label)| (format!("seat:-1:{label}"), n));
         let others = [("seat:9007199254740992:a", 20), ("seat:9007199254740993:a", 21), ("code:ff03", 3)];
         each(by_label.chain(others.map(|(key, n)| (key.into(), n))), |(key, n)| {
-            expect_verdict(&scene, &daemon, &["SET", &key, &format!(r#"{{"n":{n}}}"#)], "fresh");
-            expect_verdict(&scene, &daemon, &["SET", &key, r#"{"n":99}"#], "stale");
+            expect_verdict(&shop, &daemon, &["SET", &key, &format!(r#"{{"n":{n}}}"#)], "fresh");
+            expect_verdict(&shop, &daemon, &["SET", &key, r#"{"n":99}"#], "stale");
         });
         each(["hall:9007199254740992", "sum:9dd4e461268c8034f5c8564e155c67a6"], |key| {
-            expect_verdict(&scene, &daemon, &["SET", key, r#"{"n":20}"#], "unknown");
+            expect_verdict(&shop, &daemon, &["SET", key, r#"{"n":20}"#], "unknown");
         });
     });
 }
 
 #[test]
 fn a_sharded_key_is_judged_by_the_shard_that_has_its_row() {
-    let scene = Scene::open();
-    scene.sql("CREATE TABLE bill_0 (id INT PRIMARY KEY, total INT); CREATE TABLE bill_1 LIKE bill_0");
-    let daemon = scene.daemon(&["rules: [{table: shop.bill_*, key: 'bill:{id}'}]", LONG_GUARD]).started();
-    scene.sql("INSERT INTO bill_0 VALUES (2, 20); INSERT INTO bill_1 VALUES (3, 30)");
+    let shop = Shop::usual();
+    shop.sql("CREATE TABLE bill_0 (id INT PRIMARY KEY, total INT); CREATE TABLE bill_1 LIKE bill_0");
+    let daemon = shop.daemon(&["rules: [{table: shop.bill_*, key: 'bill:{id}'}]", LONG_GUARD]).started();
+    shop.sql("INSERT INTO bill_0 VALUES (2, 20); INSERT INTO bill_1 VALUES (3, 30)");
     daemon.sync();
     each([("bill:2", r#"{"total":20}"#), ("bill:3", r#"{"total":30}"#)], |(key, value)| {
-        expect_verdict(&scene, &daemon, &["SET", key, value], "fresh");
-        expect_verdict(&scene, &daemon, &["SET", key, r#"{"total":1}"#], "stale");
+        expect_verdict(&shop, &daemon, &["SET", key, value], "fresh");
+        expect_verdict(&shop, &daemon, &["SET", key, r#"{"total":1}"#], "stale");
     });
 }

@@ -2,8 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::scene::{LONG_GUARD, NO_GUARD, Scene, each, numbered, stock_in};
-use crate::support::{Daemon, wait_for};
+use crate::support::{Cache, Daemon, LONG_GUARD, NO_GUARD, Shop, each, numbered, stock_in, wait_for};
 
 #[derive(Clone, Copy, Debug)]
 enum Shape {
@@ -24,7 +23,7 @@ impl Writer {
         shapes.into_iter().flat_map(|shape| [false, true].map(|mirrors| Self { mirrors, shape }))
     }
 
-    fn start(self, scene: &Scene, settings: &str, guard: &str) -> Daemon {
+    fn start(self, shop: &Shop, settings: &str, guard: &str) -> Daemon {
         let action = if self.mirrors { "mirror" } else { "refresh" };
         let value = match self.shape {
             Shape::Json => "columns: stock",
@@ -32,62 +31,62 @@ impl Writer {
             Shape::Query => r#"query: "SELECT JSON_OBJECT('stock', stock) FROM shop.product WHERE id = :id""#,
         };
         let rule = format!("table: shop.product, key: 'product:{{id}}', action: {action}, value: {{{value}}}");
-        scene.daemon(&[&format!("rules: [{{{rule}, {settings}}}]"), guard]).started()
+        shop.daemon(&[&format!("rules: [{{{rule}, {settings}}}]"), guard]).started()
     }
 
-    fn put(self, scene: &Scene, key: &str, stock: i64) {
+    fn put(self, shop: &Shop, key: &str, stock: i64) {
         match self.shape {
-            Shape::Hash => scene.cache.call(&["HSET", key, "stock", &stock.to_string()]),
-            _ => scene.cache.set(key, &format!(r#"{{"stock":{stock}}}"#)),
+            Shape::Hash => shop.cache.call(&["HSET", key, "stock", &stock.to_string()]),
+            _ => shop.cache.set(key, &format!(r#"{{"stock":{stock}}}"#)),
         }
     }
 
-    fn stock(self, scene: &Scene, key: &str) -> Option<i64> {
+    fn stock(self, shop: &Shop, key: &str) -> Option<i64> {
         match self.shape {
-            Shape::Hash => scene.cache.call(&["HGET", key, "stock"]),
-            _ => stock_in(&scene.cache.get(key)?),
+            Shape::Hash => shop.cache.call(&["HGET", key, "stock"]),
+            _ => stock_in(&shop.cache.get(key)?),
         }
     }
 }
 
-fn ttl(scene: &Scene, key: &str) -> i64 {
-    scene.cache.call(&["TTL", key])
+fn ttl(shop: &Shop, key: &str) -> i64 {
+    shop.cache.call(&["TTL", key])
 }
 
 #[test]
 fn a_refresh_leaves_cold_rows_out_and_a_mirror_has_them_all() {
     each(Writer::all(), |writer| {
-        let scene = Scene::open();
-        let daemon = writer.start(&scene, "", NO_GUARD);
-        writer.put(&scene, "product:1", 5);
-        writer.put(&scene, "product:3", 40);
-        scene.sql(
+        let shop = Shop::usual();
+        let daemon = writer.start(&shop, "", NO_GUARD);
+        writer.put(&shop, "product:1", 5);
+        writer.put(&shop, "product:3", 40);
+        shop.sql(
             "UPDATE product SET stock = 0 WHERE id < 3; INSERT INTO product (id, stock) VALUES (4, 4);
              UPDATE product SET id = 5 WHERE id = 3",
         );
         daemon.sync();
-        let stocks = [1, 2, 3, 4, 5].map(|id| writer.stock(&scene, &format!("product:{id}")));
+        let stocks = [1, 2, 3, 4, 5].map(|id| writer.stock(&shop, &format!("product:{id}")));
         let cold = |stock| writer.mirrors.then_some(stock);
         assert_eq!(stocks, [Some(0), cold(0), None, cold(4), cold(40)]);
 
-        scene.sql("DELETE FROM product");
+        shop.sql("DELETE FROM product");
         daemon.sync();
-        assert_eq!(scene.keys("product:?"), [""; 0]);
-        scene.expect_bystanders();
+        assert_eq!(shop.cache.keys("product:?"), [""; 0]);
+        shop.expect_bystanders();
     });
 }
 
 #[test]
 fn expiry_is_the_ttl_plus_a_spread() {
     each(Writer::all(), |writer| {
-        let scene = Scene::open();
-        scene.add_products(4..=60);
-        let daemon = writer.start(&scene, "ttl: 1h, jitter: 30m", NO_GUARD);
+        let shop = Shop::usual();
+        shop.add_products(4..=60);
+        let daemon = writer.start(&shop, "ttl: 1h, jitter: 30m", NO_GUARD);
         let keys = numbered("product:", 1..=60);
-        keys.iter().for_each(|key| writer.put(&scene, key, 0));
-        scene.sql("UPDATE product SET stock = 77");
+        keys.iter().for_each(|key| writer.put(&shop, key, 0));
+        shop.sql("UPDATE product SET stock = 77");
         daemon.sync();
-        let ttls: Vec<_> = keys.iter().map(|key| ttl(&scene, key)).collect();
+        let ttls: Vec<_> = keys.iter().map(|key| ttl(&shop, key)).collect();
         assert!(ttls.iter().all(|ttl| (3500..=5400).contains(ttl)), "{ttls:?}");
         assert!(ttls.iter().map(|ttl| ttl / 60).collect::<HashSet<_>>().len() > 10, "{ttls:?}");
     });
@@ -96,26 +95,26 @@ fn expiry_is_the_ttl_plus_a_spread() {
 #[test]
 fn a_deleted_or_hidden_row_leaves_the_missing_value_until_it_is_back() {
     each(Writer::all(), |writer| {
-        let scene = Scene::open();
+        let shop = Shop::usual();
         let settings = "ttl: 1h, exists: {category_id: [10, 20]}, missing: {value: '*', ttl: 2m}";
-        let daemon = writer.start(&scene, settings, NO_GUARD);
+        let daemon = writer.start(&shop, settings, NO_GUARD);
         let keys = numbered("product:", 1..=3);
-        keys.iter().for_each(|key| writer.put(&scene, key, 0));
-        scene.sql(
+        keys.iter().for_each(|key| writer.put(&shop, key, 0));
+        shop.sql(
             "DELETE FROM product WHERE id = 1; UPDATE product SET category_id = 0 WHERE id = 2;
              UPDATE product SET category_id = NULL WHERE id = 3",
         );
         daemon.sync();
         for key in &keys {
-            assert_eq!(scene.cache.get(key).as_deref(), Some("*"), "{key}");
-            assert!((1..=120).contains(&ttl(&scene, key)), "{key}");
+            assert_eq!(shop.cache.get(key).as_deref(), Some("*"), "{key}");
+            assert!((1..=120).contains(&ttl(&shop, key)), "{key}");
         }
 
-        scene.sql("INSERT INTO product (id) VALUES (1); UPDATE product SET category_id = 20, stock = 8");
+        shop.sql("INSERT INTO product (id) VALUES (1); UPDATE product SET category_id = 20, stock = 8");
         daemon.sync();
         for key in &keys {
-            assert_eq!(writer.stock(&scene, key), Some(8), "{key}");
-            assert!(ttl(&scene, key) > 3000, "{key}");
+            assert_eq!(writer.stock(&shop, key), Some(8), "{key}");
+            assert!(ttl(&shop, key) > 3000, "{key}");
         }
     });
 }
@@ -123,13 +122,13 @@ fn a_deleted_or_hidden_row_leaves_the_missing_value_until_it_is_back() {
 #[test]
 fn a_soft_deleted_row_is_not_brought_back_by_a_later_change() {
     each(Writer::all(), |writer| {
-        let scene = Scene::open();
-        let daemon = writer.start(&scene, "exists: {category_id: [10, 20]}", NO_GUARD);
-        writer.put(&scene, "product:1", 5);
+        let shop = Shop::usual();
+        let daemon = writer.start(&shop, "exists: {category_id: [10, 20]}", NO_GUARD);
+        writer.put(&shop, "product:1", 5);
         for change in ["category_id = 0", "stock = 9"] {
-            scene.sql(&format!("UPDATE product SET {change} WHERE id = 1"));
+            shop.sql(&format!("UPDATE product SET {change} WHERE id = 1"));
             daemon.sync();
-            assert!(!scene.is_cached("product:1"), "after {change}");
+            assert!(!shop.cache.has("product:1"), "after {change}");
         }
     });
 }
@@ -137,15 +136,15 @@ fn a_soft_deleted_row_is_not_brought_back_by_a_later_change() {
 #[test]
 fn whatever_the_key_held_does_not_outlast_a_change() {
     each(Writer::all(), |writer| {
-        let scene = Scene::open();
-        let daemon = writer.start(&scene, "", NO_GUARD);
-        scene.cache.set("product:1", "\0unstale:lease:5eed");
-        scene.cache.call::<()>(&["RPUSH", "product:2", "a list"]);
-        scene.cache.call::<()>(&["HSET", "product:3", "other", "field"]);
-        scene.sql("UPDATE product SET stock = 0");
+        let shop = Shop::usual();
+        let daemon = writer.start(&shop, "", NO_GUARD);
+        shop.cache.set("product:1", "\0unstale:lease:5eed");
+        shop.cache.call::<()>(&["RPUSH", "product:2", "a list"]);
+        shop.cache.call::<()>(&["HSET", "product:3", "other", "field"]);
+        shop.sql("UPDATE product SET stock = 0");
         daemon.sync();
-        for key in numbered("product:", 1..=3).iter().filter(|key| writer.mirrors || scene.is_cached(key)) {
-            assert_eq!(writer.stock(&scene, key), Some(0), "{key}");
+        for key in numbered("product:", 1..=3).iter().filter(|key| writer.mirrors || shop.cache.has(key)) {
+            assert_eq!(writer.stock(&shop, key), Some(0), "{key}");
         }
     });
 }
@@ -153,17 +152,17 @@ fn whatever_the_key_held_does_not_outlast_a_change() {
 #[test]
 fn the_guard_accepts_the_daemons_writes_and_mends_a_mirror() {
     each(Writer::all(), |writer| {
-        let scene = Scene::open();
-        let daemon = writer.start(&scene, "ttl: 1h", LONG_GUARD);
-        writer.put(&scene, "product:1", 5);
-        scene.restock(&daemon, 1);
-        scene.cache.expect_kept(&["product:1"]);
-        assert_eq!(writer.stock(&scene, "product:1"), Some(6));
+        let shop = Shop::usual();
+        let daemon = writer.start(&shop, "ttl: 1h", LONG_GUARD);
+        writer.put(&shop, "product:1", 5);
+        shop.restock_and_sync(&daemon, 1);
+        shop.cache.expect_kept(&["product:1"]);
+        assert_eq!(writer.stock(&shop, "product:1"), Some(6));
         assert_eq!(daemon.metric("unstale_guard_evictions_total"), 0.0);
 
-        writer.put(&scene, "product:1", 5);
+        writer.put(&shop, "product:1", 5);
         wait_for("the late value to go", || {
-            let stock = writer.stock(&scene, "product:1");
+            let stock = writer.stock(&shop, "product:1");
             assert!(stock.is_some() || !writer.mirrors, "the mirrored key was removed");
             stock != Some(5)
         });
@@ -172,26 +171,26 @@ fn the_guard_accepts_the_daemons_writes_and_mends_a_mirror() {
 
 #[test]
 fn a_refreshed_key_outlasts_its_window() {
-    let scene = Scene::open();
+    let shop = Shop::usual();
     let writer = Writer { mirrors: false, shape: Shape::Json };
-    let daemon = writer.start(&scene, "", "guard: {window: 1s}");
-    writer.put(&scene, "product:1", 5);
-    scene.restock(&daemon, 1);
+    let daemon = writer.start(&shop, "", "guard: {window: 1s}");
+    writer.put(&shop, "product:1", 5);
+    shop.restock_and_sync(&daemon, 1);
     wait_for("the window to close", || daemon.metric("unstale_guard_keys") == 0.0);
-    scene.cache.expect_kept(&["product:1"]);
+    shop.cache.expect_kept(&["product:1"]);
 }
 
 #[test]
 fn a_full_redis_keeps_no_old_value_and_a_mirror_recovers() {
     each(Writer::all(), |writer| {
-        let scene = Scene::open();
-        let _daemon = writer.start(&scene, "", NO_GUARD);
-        writer.put(&scene, "product:1", 5);
-        scene.cache.call::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
-        scene.sql("UPDATE product SET stock = 6 WHERE id = 1");
-        wait_for("the old value to go", || writer.stock(&scene, "product:1") != Some(5));
-        scene.cache.call::<()>(&["CONFIG", "SET", "maxmemory", "0"]);
-        wait_for("the mirror to be whole", || !writer.mirrors || writer.stock(&scene, "product:1") == Some(6));
+        let shop = Shop::usual();
+        let _daemon = writer.start(&shop, "", NO_GUARD);
+        writer.put(&shop, "product:1", 5);
+        shop.cache.call::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
+        shop.sql("UPDATE product SET stock = 6 WHERE id = 1");
+        wait_for("the old value to go", || writer.stock(&shop, "product:1") != Some(5));
+        shop.cache.call::<()>(&["CONFIG", "SET", "maxmemory", "0"]);
+        wait_for("the mirror to be whole", || !writer.mirrors || writer.stock(&shop, "product:1") == Some(6));
     });
 }
 
@@ -204,17 +203,17 @@ fn a_query_that_gives_no_value_leaves_no_old_one_and_stops_nothing() {
         "SELECT stock + SLEEP(IF(stock = 0, 20, 0)) FROM shop.product WHERE id = :id",
     ];
     each(queries, |query| {
-        let scene = Scene::open();
+        let shop = Shop::usual();
         let rules = format!(
             "rules: [{{table: shop.product, key: 'product:{{id}}', action: refresh, value: {{query: '{query}'}}}}]"
         );
-        let daemon = scene.daemon(&[&rules, NO_GUARD, "lookup: {timeout: 500ms}"]).started();
-        scene.cache.fill(&["product:1"]);
-        scene.sql("UPDATE product SET stock = 0 WHERE id < 3");
+        let daemon = shop.daemon(&[&rules, NO_GUARD, "lookup: {timeout: 500ms}"]).started();
+        shop.cache.fill(&["product:1"]);
+        shop.sql("UPDATE product SET stock = 0 WHERE id < 3");
         daemon.sync();
-        assert_eq!(scene.cache.get("product:1"), None);
-        scene.cache.fill(&["product:3"]);
-        scene.restock(&daemon, 3);
-        assert_eq!(scene.cache.get("product:3").as_deref(), Some("41"));
+        assert_eq!(shop.cache.get("product:1"), None);
+        shop.cache.fill(&["product:3"]);
+        shop.restock_and_sync(&daemon, 3);
+        assert_eq!(shop.cache.get("product:3").as_deref(), Some("41"));
     });
 }

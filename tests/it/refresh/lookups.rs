@@ -1,7 +1,8 @@
 //! Keys that a query finds from the changed row.
 
-use crate::scene::{LONG_GUARD, NO_GUARD, Scene, each, literal, numbered, numbers};
-use crate::support::{Database, Flavor, Relay, query};
+use crate::support::{
+    Cache, Daemon, Database, Flavor, LONG_GUARD, NO_GUARD, Relay, Shop, each, literal, numbered, numbers, query,
+};
 
 const BY_CATEGORY: &str = "rules:
   - table: shop.category
@@ -18,16 +19,16 @@ fn the_old_and_the_new_row_are_both_looked_up() {
         ("INSERT INTO category VALUES (99, 'Empty')", &[]),
     ];
     each(Flavor::covered(), |flavor| {
-        let scene = Scene::shared(flavor);
-        scene.add_products(4..=4);
-        let daemon = scene.daemon(&[BY_CATEGORY, NO_GUARD]).started();
+        let shop = Shop::shared(flavor, flavor.gtid_flags(true));
+        shop.add_products(4..=4);
+        let daemon = shop.daemon(&[BY_CATEGORY, NO_GUARD]).started();
         each(cases, |(change, cleared)| {
-            scene.cache.fill(&numbered("product:", 1..=4));
-            scene.sql(change);
+            shop.cache.fill(&numbered("product:", 1..=4));
+            shop.sql(change);
             daemon.sync();
-            assert_eq!((1..=4).filter(|id| !scene.is_cached(&format!("product:{id}"))).collect::<Vec<_>>(), cleared);
+            assert_eq!((1..=4).filter(|id| !shop.cache.has(&format!("product:{id}"))).collect::<Vec<_>>(), cleared);
         });
-        scene.expect_bystanders();
+        shop.expect_bystanders();
     });
 }
 
@@ -38,19 +39,19 @@ fn row_data_is_only_ever_a_value() {
     let rules = "rules:
       - {table: shop.edit, key: 'post:{id}', lookup: 'SELECT id FROM shop.post WHERE tag = :tag'}";
     each(Flavor::covered(), |flavor| {
-        let scene = Scene::shared(flavor);
-        scene.sql("CREATE TABLE post (id INT PRIMARY KEY, tag VARCHAR(30) COLLATE utf8mb4_bin, KEY (tag))");
-        scene.sql("CREATE TABLE edit LIKE post");
+        let shop = Shop::shared(flavor, flavor.gtid_flags(true));
+        shop.sql("CREATE TABLE post (id INT PRIMARY KEY, tag VARCHAR(30) COLLATE utf8mb4_bin, KEY (tag))");
+        shop.sql("CREATE TABLE edit LIKE post");
         for (id, text) in texts.iter().enumerate() {
-            scene.sql(&format!("INSERT INTO post VALUES ({id}, {})", literal(text)));
+            shop.sql(&format!("INSERT INTO post VALUES ({id}, {})", literal(text)));
         }
-        let daemon = scene.daemon(&[rules, NO_GUARD]).started();
+        let daemon = shop.daemon(&[rules, NO_GUARD]).started();
         let keys = numbered("post:", 0..=texts.len() as u32 - 1);
         each(texts.iter().enumerate(), |(id, text)| {
-            scene.cache.fill(&keys);
-            scene.sql(&format!("INSERT INTO edit VALUES ({id}, {}), (100 + {id}, NULL)", literal(text)));
+            shop.cache.fill(&keys);
+            shop.sql(&format!("INSERT INTO edit VALUES ({id}, {}), (100 + {id}, NULL)", literal(text)));
             daemon.sync();
-            assert_eq!(keys.iter().filter(|key| !scene.is_cached(key)).collect::<Vec<_>>(), [&keys[id]]);
+            assert_eq!(keys.iter().filter(|key| !shop.cache.has(key)).collect::<Vec<_>>(), [&keys[id]]);
         });
     });
 }
@@ -70,22 +71,22 @@ fn a_parameter_compares_as_its_column_does() {
         ("BIT(9)", "257", "256"),
     ];
     each(Flavor::covered(), |flavor| {
-        let scene = Scene::shared(flavor);
+        let shop = Shop::shared(flavor, flavor.gtid_flags(true));
         let mut rules = String::from("rules:");
         for (n, (kind, value, near)) in types.iter().enumerate() {
-            scene.sql(&format!(
+            shop.sql(&format!(
                 "CREATE TABLE child{n} (id INT PRIMARY KEY, link {kind}); CREATE TABLE parent{n} LIKE child{n};
                  INSERT INTO child{n} VALUES (1, {value}), (2, {near})"
             ));
             let lookup = format!("SELECT id FROM shop.child{n} WHERE link = :link");
             rules += &format!("\n- {{table: shop.parent{n}, key: 'child{n}:{{id}}', lookup: '{lookup}'}}");
         }
-        let daemon = scene.daemon(&[&rules, NO_GUARD]).started();
+        let daemon = shop.daemon(&[&rules, NO_GUARD]).started();
         each(types.iter().enumerate(), |(n, (_, value, _))| {
-            scene.cache.fill(&numbered(&format!("child{n}:"), 1..=2));
-            scene.sql(&format!("INSERT INTO parent{n} VALUES (7, {value})"));
+            shop.cache.fill(&numbered(&format!("child{n}:"), 1..=2));
+            shop.sql(&format!("INSERT INTO parent{n} VALUES (7, {value})"));
             daemon.sync();
-            assert_eq!(scene.keys(&format!("child{n}:*")), [format!("child{n}:2")]);
+            assert_eq!(shop.cache.keys(&format!("child{n}:*")), [format!("child{n}:2")]);
         });
     });
 }
@@ -102,14 +103,14 @@ fn any_select_will_do_also_for_many_rows_at_once() {
     each(
         Flavor::covered().into_iter().flat_map(|flavor| cases.map(|case| (flavor, case))),
         |(flavor, (lookup, cleared))| {
-            let scene = Scene::shared(flavor);
+            let shop = Shop::shared(flavor, flavor.gtid_flags(true));
             let rules = format!("rules: [{{table: shop.category, key: 'k:{{id}}:{{n}}', lookup: '{lookup}'}}]");
-            let daemon = scene.daemon(&[&rules, NO_GUARD]).started();
+            let daemon = shop.daemon(&[&rules, NO_GUARD]).started();
             let keys = [numbered("k:10:", 1..=3), numbered("k:20:", 1..=3)].concat();
-            scene.cache.fill(&keys);
-            scene.sql("UPDATE category SET name = 'Renamed'");
+            shop.cache.fill(&keys);
+            shop.sql("UPDATE category SET name = 'Renamed'");
             daemon.sync();
-            assert_eq!(keys.iter().filter(|key| !scene.is_cached(key)).collect::<Vec<_>>(), cleared);
+            assert_eq!(keys.iter().filter(|key| !shop.cache.has(key)).collect::<Vec<_>>(), cleared);
         },
     );
 }
@@ -118,39 +119,39 @@ fn any_select_will_do_also_for_many_rows_at_once() {
 fn a_lookup_that_is_too_large_too_slow_or_broken_sweeps_its_rule() {
     each([("rows: 1", "DO 0"), ("timeout: 300ms", "LOCK TABLES product WRITE"), ("", "DROP TABLE product")], |case| {
         let (limit, obstacle) = case;
-        let scene = Scene::open();
-        let daemon = scene.daemon(&[BY_CATEGORY, NO_GUARD, &format!("lookup: {{{limit}}}")]).started();
-        let mut obstructing = scene.connect();
+        let shop = Shop::usual();
+        let daemon = shop.daemon(&[BY_CATEGORY, NO_GUARD, &format!("lookup: {{{limit}}}")]).started();
+        let mut obstructing = shop.connect();
         query(&mut obstructing, obstacle);
         daemon.sync();
-        scene.cache.fill(&["product:1", "product:2"]);
-        scene.sql("UPDATE category SET name = 'Cooking' WHERE id = 10");
-        scene.cache.expect_gone(&["product:1", "product:2"]);
-        scene.expect_bystanders();
-        assert!(daemon.metric("unstale_sweeps_total") > 0.0);
+        shop.cache.fill(&["product:1", "product:2"]);
+        shop.sql("UPDATE category SET name = 'Cooking' WHERE id = 10");
+        shop.cache.expect_gone(&["product:1", "product:2"]);
+        shop.expect_bystanders();
+        assert!(daemon.sweeps() > 0.0);
     });
 }
 
 #[test]
 fn many_changed_rows_take_few_round_trips() {
-    let scene = Scene::open();
-    scene.sql("ALTER TABLE product ADD KEY (category_id)");
-    scene.sql(&format!("INSERT INTO product (id, category_id) SELECT n, n FROM {}", numbers(100..=2099)));
-    let relay = Relay::to(scene.db.port());
+    let shop = Shop::usual();
+    shop.sql("ALTER TABLE product ADD KEY (category_id)");
+    shop.sql(&format!("INSERT INTO product (id, category_id) SELECT n, n FROM {}", numbers(100..=2099)));
+    let relay = Relay::to(shop.db.port());
     let url = Database::url_at(relay.port());
-    let daemon = scene.daemon_between(&url, &scene.cache.url(), &[BY_CATEGORY, NO_GUARD]).started();
+    let daemon = Daemon::between(&url, &shop.cache.url(), &[BY_CATEGORY, NO_GUARD]).started();
     // A round trip for each row would take 200 s.
     relay.delay(std::time::Duration::from_millis(50));
     let keys = numbered("product:", 100..=2099);
-    scene.cache.fill(&keys);
-    scene.sql(&format!("INSERT INTO category SELECT n, '' FROM {}", numbers(100..=2099)));
-    scene.cache.expect_gone(&keys);
-    assert_eq!(daemon.metric("unstale_sweeps_total"), 0.0);
+    shop.cache.fill(&keys);
+    shop.sql(&format!("INSERT INTO category SELECT n, '' FROM {}", numbers(100..=2099)));
+    shop.cache.expect_gone(&keys);
+    assert_eq!(daemon.sweeps(), 0.0);
 }
 
 #[test]
 fn a_looked_up_key_is_guarded_and_can_be_refreshed() {
-    let scene = Scene::open();
+    let shop = Shop::usual();
     let label = "
   - table: shop.category
     lookup: SELECT id AS product_id FROM shop.product WHERE category_id = :id
@@ -158,23 +159,23 @@ fn a_looked_up_key_is_guarded_and_can_be_refreshed() {
     action: refresh
     value:
       query: SELECT c.name FROM shop.product p JOIN shop.category c ON c.id = p.category_id WHERE p.id = :product_id";
-    let daemon = scene.daemon(&[BY_CATEGORY, label, LONG_GUARD]).started();
-    scene.cache.set("label:1", "Kitchen");
-    scene.sql("UPDATE category SET name = 'Cooking' WHERE id = 10");
+    let daemon = shop.daemon(&[BY_CATEGORY, label, LONG_GUARD]).started();
+    shop.cache.set("label:1", "Kitchen");
+    shop.sql("UPDATE category SET name = 'Cooking' WHERE id = 10");
     daemon.sync();
-    assert_eq!([scene.cache.get("label:1"), scene.cache.get("label:2")], [Some("Cooking".into()), None]);
+    assert_eq!([shop.cache.get("label:1"), shop.cache.get("label:2")], [Some("Cooking".into()), None]);
 
-    scene.cache.set("product:1", r#"{"id":1,"categoryName":"Kitchen"}"#);
-    scene.cache.expect_gone(&["product:1"]);
+    shop.cache.set("product:1", r#"{"id":1,"categoryName":"Kitchen"}"#);
+    shop.cache.expect_gone(&["product:1"]);
 }
 
 #[test]
 fn the_row_limit_is_for_one_changed_row() {
-    let scene = Scene::open();
-    let daemon = scene.daemon(&[BY_CATEGORY, NO_GUARD, "lookup: {rows: 2}"]).started();
-    scene.cache.fill(&numbered("product:", 1..=4));
-    scene.sql("UPDATE category SET name = 'All'");
+    let shop = Shop::usual();
+    let daemon = shop.daemon(&[BY_CATEGORY, NO_GUARD, "lookup: {rows: 2}"]).started();
+    shop.cache.fill(&numbered("product:", 1..=4));
+    shop.sql("UPDATE category SET name = 'All'");
     daemon.sync();
-    scene.cache.expect_gone(&numbered("product:", 1..=3));
-    scene.cache.expect_kept(&["product:4"]);
+    shop.cache.expect_gone(&numbered("product:", 1..=3));
+    shop.cache.expect_kept(&["product:4"]);
 }

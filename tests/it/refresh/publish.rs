@@ -1,6 +1,6 @@
 //! In-process caches hear of every key that changes, however it came to.
 
-use crate::scene::{LONG_GUARD, Listener, NO_GUARD, Scene, each, exited};
+use crate::support::{Cache, LONG_GUARD, Listener, NO_GUARD, Shop, each, exited};
 
 const RULES: &str = "rules:
   - {table: shop.product, key: 'product:{id}', publish: local}
@@ -8,11 +8,11 @@ const RULES: &str = "rules:
 
 #[test]
 fn a_key_is_announced_whether_or_not_redis_had_it() {
-    let scene = Scene::open();
-    let mut listener = Listener::on(&scene.cache, "local");
-    let daemon = scene.daemon(&[RULES, NO_GUARD, "protect: ['product:3']"]).started();
-    scene.cache.fill(&["product:1"]);
-    scene.sql("DELETE FROM product");
+    let shop = Shop::usual();
+    let mut listener = Listener::on(&shop.cache, "local");
+    let daemon = shop.daemon(&[RULES, NO_GUARD, "protect: ['product:3']"]).started();
+    shop.cache.fill(&["product:1"]);
+    shop.sql("DELETE FROM product");
     daemon.sync();
     let mut heard = listener.heard();
     heard.sort();
@@ -30,15 +30,15 @@ fn the_announcement_follows_the_change_to_redis() {
         "key: 'product:{n}', lookup: 'SELECT id AS n FROM shop.product WHERE id = :id'",
     ];
     each(rules, |rule| {
-        let scene = Scene::open();
+        let shop = Shop::usual();
         // With Redis's own notices on the same channel, one subscriber sees both in order.
         let channel = "__keyspace@0__:product:1";
         let rules = format!("rules: [{{table: shop.product, {rule}, publish: '{channel}'}}]");
-        let daemon = scene.daemon(&[&rules, NO_GUARD]).started();
-        scene.cache.fill(&["product:1"]);
-        scene.cache.call::<()>(&["CONFIG", "SET", "notify-keyspace-events", "K$g"]);
-        let mut listener = Listener::on(&scene.cache, channel);
-        scene.restock(&daemon, 1);
+        let daemon = shop.daemon(&[&rules, NO_GUARD]).started();
+        shop.cache.fill(&["product:1"]);
+        shop.cache.call::<()>(&["CONFIG", "SET", "notify-keyspace-events", "K$g"]);
+        let mut listener = Listener::on(&shop.cache, channel);
+        shop.restock_and_sync(&daemon, 1);
         let heard = listener.heard();
         let last = |wanted: &[&str]| heard.iter().rposition(|message| wanted.contains(&&**message));
         assert!(last(&["del", "set"]).is_some() && last(&["product:1"]) > last(&["del", "set"]), "{heard:?}");
@@ -47,34 +47,34 @@ fn the_announcement_follows_the_change_to_redis() {
 
 #[test]
 fn a_refresh_announces_a_key_that_only_a_local_cache_has() {
-    let scene = Scene::open();
-    let mut listener = Listener::on(&scene.cache, "local");
+    let shop = Shop::usual();
+    let mut listener = Listener::on(&shop.cache, "local");
     let rules = "rules: [{table: shop.product, key: 'product:{id}', action: refresh, publish: local}]";
-    scene.restock(&scene.daemon(&[rules]).started(), 1);
+    shop.restock_and_sync(&shop.daemon(&[rules]).started(), 1);
     listener.expect("product:1");
 }
 
 #[test]
 fn evictions_sweeps_replays_and_fixes_are_announced() {
-    let scene = Scene::open();
-    let mut listener = Listener::on(&scene.cache, "local");
-    let mut daemon = scene.daemon(&[RULES, LONG_GUARD]).started();
-    let start = scene.db.position();
-    let old = scene.restock(&daemon, 1);
+    let shop = Shop::usual();
+    let mut listener = Listener::on(&shop.cache, "local");
+    let mut daemon = shop.daemon(&[RULES, LONG_GUARD]).started();
+    let start = shop.db.position();
+    let old = shop.restock_and_sync(&daemon, 1);
     listener.heard();
-    scene.cache.set("product:1", &old);
+    shop.cache.set("product:1", &old);
     listener.expect("product:1");
 
     daemon.kill();
     listener.heard();
     exited(0, &daemon.cli(&["replay", "--from", &start]));
     listener.expect("product:1");
-    scene.cache.set("product:1", &old);
+    shop.cache.set("product:1", &old);
     daemon.cli(&["audit", "--fix"]);
     listener.expect("product:1");
 
     daemon.start();
-    scene.cache.fill(&["product:2"]);
-    scene.sql("TRUNCATE product");
+    shop.cache.fill(&["product:2"]);
+    shop.sql("TRUNCATE product");
     assert!(listener.expect("product:*").contains(&"product:2".into()));
 }

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::scene::{NO_GUARD, Scene, each, exited, literal};
-use crate::support::{Daemon, Flavor};
+use crate::support::{Cache, Flavor, NO_GUARD, Shop, each, exited, literal};
 
 const TABLE: &str = "CREATE TABLE parcel (
     id INT PRIMARY KEY, tracking_no BIGINT UNSIGNED, fee DECIMAL(30, 10), weight DOUBLE, is_paid TINYINT(1),
@@ -43,8 +42,8 @@ const JSON_VALUES: &[(&str, &str)] = &[
 #[test]
 fn each_setting_shapes_the_value_alike_for_refresh_mirror_and_backfill() {
     each(Flavor::covered(), |flavor| {
-        let scene = Scene::shared(flavor);
-        scene.sql(TABLE);
+        let shop = Shop::shared(flavor, flavor.gtid_flags(true));
+        shop.sql(TABLE);
         let mut rules = String::from("rules:");
         let mut expected = Vec::new();
         for action in ["refresh", "mirror"] {
@@ -58,66 +57,64 @@ fn each_setting_shapes_the_value_alike_for_refresh_mirror_and_backfill() {
         let expect_values = |writer| {
             each(&expected, |(key, _, text)| {
                 // MySQL spaces its JSON out.
-                let cached = scene.cache.get(key).map(|cached| cached.replace(": ", ":").replace(", ", ","));
+                let cached = shop.cache.get(key).map(|cached| cached.replace(": ", ":").replace(", ", ","));
                 assert_eq!(cached.as_deref(), Some(*text), "from the {writer}");
             });
         };
-        let mut daemon = scene.daemon(&[&rules, NO_GUARD]).started();
-        scene.cache.fill(&expected[..JSON_VALUES.len()].iter().map(|(key, ..)| key).collect::<Vec<_>>());
-        scene.sql(INSERT);
+        let mut daemon = shop.daemon(&[&rules, NO_GUARD]).started();
+        shop.cache.fill(&expected[..JSON_VALUES.len()].iter().map(|(key, ..)| key).collect::<Vec<_>>());
+        shop.sql(INSERT);
         daemon.sync();
         expect_values("daemon");
 
         daemon.kill();
-        scene.cache.call::<()>(&["FLUSHALL"]);
-        exited(0, &daemon.cli(&["replay", "--table", &scene.named("shop.parcel")]));
+        shop.cache.call::<()>(&["FLUSHALL"]);
+        exited(0, &daemon.cli(&["replay", "--table", "shop.parcel"]));
         expect_values("backfill");
     });
 }
 
 #[test]
 fn any_text_survives_as_json_and_in_a_hash() {
-    let scene = Scene::open();
-    scene.sql("CREATE TABLE memo (id INT PRIMARY KEY, `the \"body\"` MEDIUMTEXT, `order` INT)");
+    let shop = Shop::usual();
+    shop.sql("CREATE TABLE memo (id INT PRIMARY KEY, `the \"body\"` MEDIUMTEXT, `order` INT)");
     let rules = "rules:
       - {table: shop.memo, key: 'json:{id}', action: mirror}
       - {table: shop.memo, key: 'hash:{id}', action: mirror, value: {type: hash}}";
-    let daemon = scene.daemon(&[rules]).started();
+    let daemon = shop.daemon(&[rules]).started();
     let large = "é".repeat(1 << 20);
     let texts = ["", "\"\\\r\n\t\0\u{1b}", "\",\"order\":9", "🧾\u{2028}", "null", "[1]", "\0unstale:lease:x", &large];
     each(texts.into_iter().enumerate(), |(id, text)| {
-        scene.sql(&format!("INSERT INTO memo VALUES ({id}, {}, 1)", literal(text)));
+        shop.sql(&format!("INSERT INTO memo VALUES ({id}, {}, 1)", literal(text)));
         daemon.sync();
         let json = serde_json::json!({"id": id, "the \"body\"": text, "order": 1});
-        assert!(scene.cached_json(&format!("json:{id}")) == json);
-        assert!(scene.cache.call::<String>(&["HGET", &format!("hash:{id}"), "the \"body\""]) == text);
+        assert!(shop.cache.json(&format!("json:{id}")) == json);
+        assert!(shop.cache.call::<String>(&["HGET", &format!("hash:{id}"), "the \"body\""]) == text);
     });
 }
 
 #[test]
 fn a_hash_keeps_no_field_of_its_old_value() {
-    let scene = Scene::open();
+    let shop = Shop::usual();
     let rules = "rules: [{table: shop.product, key: 'product:{id}', action: refresh,
         value: {type: hash, columns: [name, category_id, price], case: camel}}]";
-    let daemon = scene.daemon(&[rules]).started();
-    scene.cache.call::<()>(&["HSET", "product:1", "name", "Kettle", "categoryId", "10", "price", "24.50"]);
-    scene.sql("UPDATE product SET name = NULL, price = 20 WHERE id = 1");
+    let daemon = shop.daemon(&[rules]).started();
+    shop.cache.call::<()>(&["HSET", "product:1", "name", "Kettle", "categoryId", "10", "price", "24.50"]);
+    shop.sql("UPDATE product SET name = NULL, price = 20 WHERE id = 1");
     daemon.sync();
     let expected = [("categoryId", "10"), ("price", "20.00")].map(|(name, value)| (name.into(), value.into()));
-    assert_eq!(scene.cache.call::<BTreeMap<String, String>>(&["HGETALL", "product:1"]), expected.into());
+    assert_eq!(shop.cache.call::<BTreeMap<String, String>>(&["HGETALL", "product:1"]), expected.into());
 }
 
 #[test]
 fn timestamps_are_written_in_the_configured_zone() {
-    let scene = Scene::open();
-    scene.sql(TABLE);
+    let shop = Shop::usual();
+    shop.sql(TABLE);
     let rules = "rules:
       - {table: shop.parcel, key: 'a:{id}', action: mirror, value: {columns: seen_at, dates: rfc3339}}
       - {table: shop.parcel, key: 'b:{id}', action: mirror, value: {columns: seen_at, dates: epoch_seconds}}";
-    let mysql = format!("mysql: {{url: '{}', time_zone: '+08:00'}}", scene.db.url());
-    let config = format!("{mysql}\nredis: {{url: '{}'}}\n{}", scene.cache.url(), scene.named(rules));
-    let _daemon = Daemon::new(&config).started();
-    scene.sql(INSERT);
-    scene.expect_value("a:1", r#"{"seen_at":"2024-03-05T14:07:08+08:00"}"#);
-    scene.expect_value("b:1", r#"{"seen_at":1709618828}"#);
+    let _daemon = shop.daemon_with_mysql("time_zone: '+08:00'", &[rules]).started();
+    shop.sql(INSERT);
+    shop.cache.expect_value("a:1", r#"{"seen_at":"2024-03-05T14:07:08+08:00"}"#);
+    shop.cache.expect_value("b:1", r#"{"seen_at":1709618828}"#);
 }

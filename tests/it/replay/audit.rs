@@ -1,7 +1,8 @@
 //! `audit` and `explain` find what no binlog showed.
 
-use crate::scene::{Background, Scene, each, exited, expect_words, numbered, usual_flavor};
-use crate::support::{Flavor, Output, PRODUCT_RULE, query};
+use crate::support::{
+    Background, Cache, Flavor, Output, PRODUCT_RULE, Shop, each, exited, expect_words, numbered, query,
+};
 
 /// The counts of fresh, stale and unknown keys, from the last line.
 #[track_caller]
@@ -15,21 +16,21 @@ fn counts(output: &Output) -> [u32; 3] {
 }
 
 /// Product 1 differs, 2 is gone, 3 is fresh, 4 is opaque, and 5 is leased.
-fn drifted(flavor: Flavor) -> Scene {
-    let scene = Scene::shared(flavor);
-    scene.add_products(4..=5);
-    scene.cache_products();
-    scene.cache.set("product:4", "opaque");
-    scene.cache.set("product:5", "\0unstale:lease:5eed");
-    scene.sql("UPDATE product SET name = 'Samovar' WHERE id = 1; DELETE FROM product WHERE id = 2");
-    scene
+fn drifted(flavor: Flavor) -> Shop {
+    let shop = Shop::shared(flavor, flavor.gtid_flags(true));
+    shop.add_products(4..=5);
+    shop.cache_products();
+    shop.cache.set("product:4", "opaque");
+    shop.cache.set("product:5", "\0unstale:lease:5eed");
+    shop.sql("UPDATE product SET name = 'Samovar' WHERE id = 1; DELETE FROM product WHERE id = 2");
+    shop
 }
 
 #[test]
 fn stale_keys_are_listed_and_only_they_are_fixed() {
     each(Flavor::covered(), |flavor| {
-        let scene = drifted(flavor);
-        let daemon = scene.daemon(&[PRODUCT_RULE]);
+        let shop = drifted(flavor);
+        let daemon = shop.daemon(&[PRODUCT_RULE]);
         let found = daemon.cli(&["audit"]);
         let said = exited(1, &found);
         assert_eq!(counts(&found)[..2], [1, 2]);
@@ -37,38 +38,38 @@ fn stale_keys_are_listed_and_only_they_are_fixed() {
         expect_words(&found.stdout, &["product:1", "name", "product:2"]);
         assert!(!said.contains("Kettle") && !said.contains("Samovar"), "values show only when asked for: {said}");
         expect_words(&daemon.cli(&["audit", "--values"]).stdout, &["Kettle", "Samovar"]);
-        assert_eq!(scene.keys("product:?"), numbered("product:", 1..=5));
+        assert_eq!(shop.cache.keys("product:?"), numbered("product:", 1..=5));
 
         assert_eq!(counts(&daemon.cli(&["audit", "--fix"]))[1], 2);
-        assert_eq!(scene.keys("product:?"), numbered("product:", 3..=5));
-        scene.expect_bystanders();
+        assert_eq!(shop.cache.keys("product:?"), numbered("product:", 3..=5));
+        shop.expect_bystanders();
         exited(0, &daemon.cli(&["audit"]));
     });
 }
 
 #[test]
 fn a_fix_mends_a_mirror_and_keeps_to_the_named_rules_and_unprotected_keys() {
-    let scene = Scene::open();
+    let shop = Shop::usual();
     let rules = "rules:
       - {name: a, table: shop.product, key: 'a:{id}', action: mirror, value: {columns: stock}}
       - {name: b, table: shop.product, key: 'b:{id}'}
       - {name: c, table: shop.product, key: 'c:{id}'}
       - {name: d, table: shop.product, key: 'd:all', field: '{id}'}";
     for key in ["a:1", "a:9", "b:1", "b:2", "c:1"] {
-        scene.cache.set(key, r#"{"stock":-1}"#);
+        shop.cache.set(key, r#"{"stock":-1}"#);
     }
-    scene.cache.call::<()>(&["HSET", "d:all", "1", r#"{"stock":-1}"#, "2", r#"{"stock":12}"#]);
-    let daemon = scene.daemon(&[rules, "protect: ['b:2']"]);
+    shop.cache.call::<()>(&["HSET", "d:all", "1", r#"{"stock":-1}"#, "2", r#"{"stock":12}"#]);
+    let daemon = shop.daemon(&[rules, "protect: ['b:2']"]);
     assert_eq!(counts(&daemon.cli(&["audit", "--fix", "--rule", "a", "--rule", "b", "--rule", "d"])), [1, 4, 0]);
-    assert_eq!(scene.keys("?:?"), ["a:1", "b:2", "c:1"]);
-    assert_eq!(scene.cached_json("a:1")["stock"], 5);
-    assert_eq!(scene.cache.call::<Vec<String>>(&["HKEYS", "d:all"]), ["2"]);
+    assert_eq!(shop.cache.keys("?:?"), ["a:1", "b:2", "c:1"]);
+    assert_eq!(shop.cache.json("a:1")["stock"], 5);
+    assert_eq!(shop.cache.call::<Vec<String>>(&["HKEYS", "d:all"]), ["2"]);
 }
 
 #[test]
 fn whatever_a_rule_writes_is_fresh_to_the_audit() {
-    let scene = Scene::open();
-    scene.sql("ALTER TABLE product ADD added DATETIME(3) DEFAULT '2024-03-05 06:07:08.250', ADD note TEXT");
+    let shop = Shop::usual();
+    shop.sql("ALTER TABLE product ADD added DATETIME(3) DEFAULT '2024-03-05 06:07:08.250', ADD note TEXT");
     let values = [
         "case: pascal, dates: epoch_seconds, nulls: omit",
         "type: hash, dates: rfc3339",
@@ -76,37 +77,37 @@ fn whatever_a_rule_writes_is_fresh_to_the_audit() {
         "query: 'SELECT name FROM shop.product WHERE id = :id'",
     ];
     each(values, |value| {
-        scene.cache.call::<()>(&["FLUSHALL"]);
+        shop.cache.call::<()>(&["FLUSHALL"]);
         let rule = format!("table: shop.product, key: 'k:{{id}}', action: refresh, value: {{{value}}}");
-        let daemon = scene.daemon(&[&format!("rules: [{{{rule}, missing: {{value: '-'}}}}]")]);
-        exited(0, &daemon.cli(&["replay", "--table", &scene.named("shop.product")]));
-        scene.cache.set("k:9", "-");
+        let daemon = shop.daemon(&[&format!("rules: [{{{rule}, missing: {{value: '-'}}}}]")]);
+        exited(0, &daemon.cli(&["replay", "--table", "shop.product"]));
+        shop.cache.set("k:9", "-");
         assert_eq!(counts(&daemon.cli(&["audit"])), [4, 0, 0]);
 
-        scene.sql("UPDATE product SET name = CONCAT(name, '!') WHERE id = 1");
-        scene.cache.set("k:2", "-");
+        shop.sql("UPDATE product SET name = CONCAT(name, '!') WHERE id = 1");
+        shop.cache.set("k:2", "-");
         assert_eq!(counts(&daemon.cli(&["audit"])), [2, 2, 0]);
     });
 }
 
 #[test]
 fn every_key_is_counted_once_unless_a_sample_is_asked_for() {
-    let scene = Scene::open();
-    scene.add_products(4..=8000);
-    scene.cache_products();
-    scene.sql("UPDATE product SET stock = 77 WHERE id % 100 = 0");
+    let shop = Shop::usual();
+    shop.add_products(4..=8000);
+    shop.cache_products();
+    shop.sql("UPDATE product SET stock = 77 WHERE id % 100 = 0");
     let rules = "rules: [{table: shop.product, key: 'product:{id}'}, {table: shop.category, key: 'category:{id}'}]";
-    let daemon = scene.daemon(&[rules]);
+    let daemon = shop.daemon(&[rules]);
     assert_eq!(counts(&daemon.cli(&["audit"])), [7920, 80, 0]);
     assert_eq!(counts(&daemon.cli(&["audit", "--sample", "150"])).iter().sum::<u32>(), 150);
 }
 
 #[test]
 fn a_key_whose_row_is_changing_is_not_called_stale() {
-    let scene = Scene::open();
-    scene.add_products(4..=500);
-    scene.cache_products();
-    let (mut connection, mut cache) = (scene.connect(), scene.cache.connect());
+    let shop = Shop::usual();
+    shop.add_products(4..=500);
+    shop.cache_products();
+    let (mut connection, mut cache) = (shop.connect(), shop.cache.connect());
     // An application that writes through: each value trails its row for a moment.
     let _application = Background::repeat([move || {
         let id = fastrand::u32(1..=20);
@@ -118,7 +119,7 @@ fn a_key_whose_row_is_changing_is_not_called_stale() {
         std::thread::sleep(std::time::Duration::from_millis(3));
         redis::cmd("SET").arg(format!("product:{id}")).arg(&json[0][0]).exec(&mut cache).unwrap();
     }]);
-    let daemon = scene.daemon(&[PRODUCT_RULE]);
+    let daemon = shop.daemon(&[PRODUCT_RULE]);
     for _ in 0..3 {
         exited(0, &daemon.cli(&["audit"]));
     }
@@ -126,15 +127,14 @@ fn a_key_whose_row_is_changing_is_not_called_stale() {
 
 #[test]
 fn explain_names_the_rule_the_row_and_the_verdict() {
-    let scene = drifted(usual_flavor());
-    scene.add_products(6..=6);
+    let shop = drifted(Flavor::usual());
+    shop.add_products(6..=6);
     let rules = "rules: [{name: goods, table: shop.product, key: 'product:{id}'}]";
-    let daemon = scene.daemon(&[rules, "protect: ['product:7']"]);
-    let table = scene.named("shop.product");
+    let daemon = shop.daemon(&[rules, "protect: ['product:7']"]);
     let cases: [(&str, &[&str]); 8] = [
-        ("product:1", &["goods", &table, "stale", "name"]),
+        ("product:1", &["goods", "shop.product", "stale", "name"]),
         ("product:2", &["goods", "stale", "row"]),
-        ("product:3", &["goods", &table, "fresh"]),
+        ("product:3", &["goods", "shop.product", "fresh"]),
         ("product:4", &["goods", "unknown"]),
         ("product:5", &["lease"]),
         ("product:6", &["goods", "not cached"]),
@@ -143,11 +143,11 @@ fn explain_names_the_rule_the_row_and_the_verdict() {
     ];
     each(cases, |(key, words)| {
         let output = daemon.cli(&["explain", key]);
-        let said = format!("{}{}", output.stdout, output.stderr);
+        let said = output.said();
         expect_words(&said, words);
         assert!(["Kettle", "Samovar", "Hoe", "opaque"].iter().all(|value| !said.contains(value)), "{said}");
     });
     exited(0, &daemon.cli(&["explain", "product:3"]));
     expect_words(&exited(0, &daemon.cli(&["explain", "product:1", "--values"])), &["Kettle", "Samovar"]);
-    assert_eq!(scene.keys("product:?"), numbered("product:", 1..=5));
+    assert_eq!(shop.cache.keys("product:?"), numbered("product:", 1..=5));
 }

@@ -3,21 +3,23 @@
 use std::process::Command;
 use std::time::Instant;
 
-use crate::scene::{Background, Scene, each, exited, expect_words, numbered, numbers, usual_flavor};
-use crate::support::{Daemon, Flavor, Output, PRODUCT_RULE, binary, query, wait_for};
+use crate::support::{
+    Background, Cache, Daemon, Flavor, NO_GUARD, Output, PRODUCT_RULE, Shop, binary, each, exited, expect_words,
+    numbered, numbers, query, wait_for,
+};
 
 const REFRESH: &str = "rules:
   - {name: item, table: shop.product, key: 'item:{id}', action: refresh, value: {columns: stock}}";
 
 #[track_caller]
-fn backfill(scene: &Scene, daemon: &Daemon, table: &str, args: &[&str]) -> Output {
-    daemon.cli(&[&["replay", "--table", &scene.named(table)], args].concat())
+fn backfill(daemon: &Daemon, table: &str, args: &[&str]) -> Output {
+    daemon.cli(&[&["replay", "--table", table], args].concat())
 }
 
 /// Starts a backfill of the products that takes a while, and waits for its first keys.
-fn start_slowly(scene: &Scene, daemon: &mut Daemon, at_least: usize) {
-    daemon.spawn_with(&["replay", "--table", &scene.named("shop.product"), "--rate", "2000"]);
-    wait_for("the backfill to get going", || scene.keys("item:*").len() >= at_least);
+fn start_slowly(shop: &Shop, daemon: &mut Daemon, at_least: usize) {
+    daemon.spawn_with(&["replay", "--table", "shop.product", "--rate", "2000"]);
+    wait_for("the backfill to get going", || shop.cache.keys("item:*").len() >= at_least);
 }
 
 #[test]
@@ -41,18 +43,18 @@ fn every_row_is_reached_whatever_the_primary_key() {
         ("a INT", "KEY (a)", "n % 2"),
     ];
     each(Flavor::covered(), |flavor| {
-        let scene = Scene::shared(flavor);
+        let shop = Shop::shared(flavor, flavor.gtid_flags(true));
         each(tables.into_iter().enumerate(), |(nth, (columns, key, values))| {
-            scene.sql(&format!(
+            shop.sql(&format!(
                 "CREATE TABLE t{nth} ({columns}, serial INT NOT NULL, {key}, UNIQUE (serial));
                  INSERT INTO t{nth} SELECT {values}, n FROM {}",
                 numbers(1..=ROWS as u32)
             ));
             let table = format!("shop.t{nth}");
             let rules = format!("rules: [{{table: {table}, key: 'row:{{serial}}'}}]");
-            scene.cache.fill(&numbered("row:", 0..=ROWS as u32));
-            exited(0, &backfill(&scene, &scene.daemon(&[&rules]), &table, &[]));
-            let left = scene.keys("row:*");
+            shop.cache.fill(&numbered("row:", 0..=ROWS as u32));
+            exited(0, &backfill(&shop.daemon(&[&rules]), &table, &[]));
+            let left = shop.cache.keys("row:*");
             assert!(left == ["row:0"], "{} keys are left", left.len());
         });
     });
@@ -61,23 +63,23 @@ fn every_row_is_reached_whatever_the_primary_key() {
 #[test]
 fn composite_and_text_keys_are_filled() {
     each(Flavor::covered(), |flavor| {
-        let scene = Scene::shared(flavor);
-        scene.sql(&format!(
+        let shop = Shop::shared(flavor, flavor.gtid_flags(true));
+        shop.sql(&format!(
             "CREATE TABLE word (lang CHAR(2), term VARCHAR(20), uses INT, PRIMARY KEY (lang, term));
              INSERT INTO word SELECT ELT(1 + n % 2, 'de', 'fr'), CONCAT('l''été:', n), n FROM {}",
             numbers(1..=6000)
         ));
         let rules = "rules: [{table: shop.word, key: 'word:{lang}:{term}', action: mirror, value: {columns: uses}}]";
-        exited(0, &backfill(&scene, &scene.daemon(&[rules]), "shop.word", &[]));
-        assert_eq!(scene.keys("word:*").len(), 6000);
-        assert_eq!(scene.cached_json("word:fr:l'été:5999")["uses"], 5999);
+        exited(0, &backfill(&shop.daemon(&[rules]), "shop.word", &[]));
+        assert_eq!(shop.cache.keys("word:*").len(), 6000);
+        assert_eq!(shop.cache.json("word:fr:l'été:5999")["uses"], 5999);
     });
 }
 
 #[test]
 fn each_kind_of_rule_does_its_own_job_on_the_chosen_rows() {
-    let scene = Scene::open();
-    scene.add_products(4..=5);
+    let shop = Shop::usual();
+    shop.add_products(4..=5);
     let rules = "rules:
       - {name: fill, table: shop.product, key: 'a:{id}', action: refresh, ttl: 1h, exists: {category_id: [10, 20]}}
       - {name: mirror, table: shop.product, key: 'b:{id}', action: mirror, value: {type: hash}}
@@ -85,29 +87,29 @@ fn each_kind_of_rule_does_its_own_job_on_the_chosen_rows() {
       - {name: pages, table: shop.product, pattern: 'd:{id}*'}
       - {name: found, table: shop.product, key: 'e:{n}', lookup: 'SELECT id AS n FROM shop.product WHERE id = :id'}
       - {name: other, table: shop.category, key: 'f:{id}'}";
-    let daemon = scene.daemon(&[rules, "protect: ['b:3']"]);
-    scene.cache.fill(&["a:4", "c:1", "c:2", "d:1", "d:2", "e:1", "e:2", "f:1"]);
-    exited(0, &backfill(&scene, &daemon, "shop.product", &["--where", "id = 1 OR sku LIKE 'HOE%' OR id = 4"]));
-    assert_eq!(scene.keys("?:?"), ["a:1", "a:3", "b:1", "b:4", "c:2", "d:2", "e:2", "f:1"]);
-    assert!((3500..=3600).contains(&scene.cache.call::<i64>(&["TTL", "a:1"])));
+    let daemon = shop.daemon(&[rules, "protect: ['b:3']"]);
+    shop.cache.fill(&["a:4", "c:1", "c:2", "d:1", "d:2", "e:1", "e:2", "f:1"]);
+    exited(0, &backfill(&daemon, "shop.product", &["--where", "id = 1 OR sku LIKE 'HOE%' OR id = 4"]));
+    assert_eq!(shop.cache.keys("?:?"), ["a:1", "a:3", "b:1", "b:4", "c:2", "d:2", "e:2", "f:1"]);
+    assert!((3500..=3600).contains(&shop.cache.call::<i64>(&["TTL", "a:1"])));
 
-    exited(0, &backfill(&scene, &daemon, "shop.product", &["--rule", "fill"]));
-    assert_eq!(scene.keys("?:2"), ["a:2", "c:2", "d:2", "e:2"]);
+    exited(0, &backfill(&daemon, "shop.product", &["--rule", "fill"]));
+    assert_eq!(shop.cache.keys("?:2"), ["a:2", "c:2", "d:2", "e:2"]);
 }
 
 #[test]
 fn a_where_with_or_does_not_escape_its_chunk() {
-    let scene = Scene::open();
-    scene.add_products(4..=12_000);
+    let shop = Shop::usual();
+    shop.add_products(4..=12_000);
     let filter = ["--where", "id % 2 = 0 OR id % 2 = 1 AND name <> '?:x' -- all of them"];
-    exited(0, &backfill(&scene, &scene.daemon(&[REFRESH]), "shop.product", &filter));
-    assert_eq!(scene.stale_and_absent("item"), (vec![], vec![]));
+    exited(0, &backfill(&shop.daemon(&[REFRESH]), "shop.product", &filter));
+    assert_eq!(shop.stale_and_absent("item"), (vec![], vec![]));
 }
 
 #[test]
 fn mistakes_are_named() {
-    let scene = Scene::open();
-    let daemon = scene.daemon(&[REFRESH]);
+    let shop = Shop::usual();
+    let daemon = shop.daemon(&[REFRESH]);
     let cases: [(&str, &[&str], &str); 5] = [
         ("shop.category", &[], "no rule"),
         ("shop.prodcut", &[], "prodcut"),
@@ -116,49 +118,49 @@ fn mistakes_are_named() {
         ("shop.product", &["--rate", "0"], "--rate"),
     ];
     each(cases, |(table, args, word)| {
-        let output = backfill(&scene, &daemon, table, args);
+        let output = backfill(&daemon, table, args);
         assert!([1, 2, 78].contains(&output.code), "{output:?}");
         expect_words(&output.stderr, &[word]);
     });
-    assert_eq!(scene.keys("item:*"), [""; 0]);
+    assert_eq!(shop.cache.keys("item:*"), [""; 0]);
 }
 
 #[test]
 fn beside_live_writes_nothing_stale_is_left() {
     each(Flavor::covered(), |flavor| {
-        let scene = Scene::shared(flavor);
-        scene.add_products(4..=10_000);
-        let daemon = scene.daemon(&[REFRESH, "guard: {window: 0s}"]).started();
-        let (mut connection, mut round) = (scene.connect(), 0);
+        let shop = Shop::shared(flavor, flavor.gtid_flags(true));
+        shop.add_products(4..=10_000);
+        let daemon = shop.daemon(&[REFRESH, NO_GUARD]).started();
+        let (mut connection, mut round) = (shop.connect(), 0);
         // Each row changes once, so that no later change mends what the backfill got wrong.
         let writer = Background::repeat([move || {
             round += 1;
             let change = if round % 5 == 0 { "DELETE FROM product" } else { "UPDATE product SET stock = stock + 1" };
             query(&mut connection, &format!("{change} WHERE id % 400 = {round}"));
         }]);
-        exited(0, &backfill(&scene, &daemon, "shop.product", &[]));
+        exited(0, &backfill(&daemon, "shop.product", &[]));
         drop(writer);
         daemon.sync();
-        let (stale, absent) = scene.stale_and_absent("item");
+        let (stale, absent) = shop.stale_and_absent("item");
         assert_eq!(stale, [""; 0]);
-        let rows: usize = scene.value("SELECT COUNT(*) FROM product").parse().unwrap();
-        assert_eq!(scene.keys("item:*").len(), rows - absent.len(), "a deleted row has a key");
+        let rows: usize = shop.value("SELECT COUNT(*) FROM product").parse().unwrap();
+        assert_eq!(shop.cache.keys("item:*").len(), rows - absent.len(), "a deleted row has a key");
     });
 }
 
 #[test]
 fn it_keeps_to_its_rate_takes_no_lock_and_holds_no_snapshot() {
-    let scene = Scene::open();
-    scene.add_products(4..=8000);
-    let mut open = scene.connect();
+    let shop = Shop::usual();
+    shop.add_products(4..=8000);
+    let mut open = shop.connect();
     query(&mut open, "BEGIN; UPDATE product SET stock = -1 WHERE id = 2");
-    let (mut daemon, start) = (scene.daemon(&[REFRESH]), Instant::now());
-    start_slowly(&scene, &mut daemon, 3);
+    let (mut daemon, start) = (shop.daemon(&[REFRESH]), Instant::now());
+    start_slowly(&shop, &mut daemon, 3);
     query(&mut open, "ROLLBACK");
-    scene.sql("SET lock_wait_timeout = 2; LOCK TABLES product WRITE; UPDATE product SET stock = 9 WHERE id = 8000");
+    shop.sql("SET lock_wait_timeout = 2; LOCK TABLES product WRITE; UPDATE product SET stock = 9 WHERE id = 8000");
     assert_eq!(daemon.exit_code(), 0);
     assert!(start.elapsed().as_secs() >= 3, "8000 rows at 2000 a second took {:?}", start.elapsed());
-    assert_eq!(scene.stale_and_absent("item"), (vec![], vec![]));
+    assert_eq!(shop.stale_and_absent("item"), (vec![], vec![]));
 }
 
 #[test]
@@ -171,44 +173,44 @@ fn an_interrupted_backfill_resumes_unless_its_job_is_another() {
         ("KILL", &["--where", "id > 0"], true),
     ];
     each(cases, |(signal, args, starts_over)| {
-        let scene = Scene::open();
-        scene.add_products(4..=12_000);
-        let mut daemon = scene.daemon(&[REFRESH]);
-        start_slowly(&scene, &mut daemon, 4500);
+        let shop = Shop::usual();
+        shop.add_products(4..=12_000);
+        let mut daemon = shop.daemon(&[REFRESH]);
+        start_slowly(&shop, &mut daemon, 4500);
         daemon.signal(signal);
         assert_ne!(daemon.exit_code(), 0, "it didn't finish");
 
-        scene.cache.call::<()>(&["DEL", "item:1"]);
-        exited(0, &backfill(&scene, &daemon, "shop.product", args));
+        shop.cache.call::<()>(&["DEL", "item:1"]);
+        exited(0, &backfill(&daemon, "shop.product", args));
         let skipped = if starts_over { vec![] } else { vec!["item:1".into()] };
-        assert_eq!(scene.stale_and_absent("item"), (vec![], skipped));
+        assert_eq!(shop.stale_and_absent("item"), (vec![], skipped));
 
         // A finished one leaves nothing to resume from.
-        scene.cache.call::<()>(&["DEL", "item:1"]);
-        exited(0, &backfill(&scene, &daemon, "shop.product", args));
-        assert!(scene.is_cached("item:1"));
+        shop.cache.call::<()>(&["DEL", "item:1"]);
+        exited(0, &backfill(&daemon, "shop.product", args));
+        assert!(shop.cache.has("item:1"));
         assert!(!daemon.checkpoint_file().exists());
     });
 }
 
 #[test]
 fn a_full_redis_is_not_reported_as_filled() {
-    let scene = Scene::open();
-    scene.cache.call::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
-    expect_words(&exited(1, &backfill(&scene, &scene.daemon(&[REFRESH]), "shop.product", &[])), &["memory"]);
+    let shop = Shop::usual();
+    shop.cache.call::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
+    expect_words(&exited(1, &backfill(&shop.daemon(&[REFRESH]), "shop.product", &[])), &["memory"]);
 }
 
 #[test]
 fn wide_rows_do_not_raise_memory() {
     // So large an insert stalls a server, so it gets its own.
-    let scene = Scene::alone(usual_flavor(), &["--loose-innodb-redo-log-capacity=512M"]);
-    scene.sql(&format!(
+    let shop = Shop::alone(Flavor::usual(), &["--loose-innodb-redo-log-capacity=512M"]);
+    shop.sql(&format!(
         "SET sql_log_bin = 0; CREATE TABLE page (id INT PRIMARY KEY, body MEDIUMTEXT);
          INSERT INTO page SELECT n, REPEAT('x', 100000) FROM {}",
         numbers(1..=1000)
     ));
-    let mut daemon = scene.daemon(&["rules: [{table: shop.page, key: 'page:{id}', action: mirror}]"]);
-    daemon.spawn_with(&["replay", "--table", &scene.named("shop.page")]);
+    let mut daemon = shop.daemon(&["rules: [{table: shop.page, key: 'page:{id}', action: mirror}]"]);
+    daemon.spawn_with(&["replay", "--table", "shop.page"]);
     let status = format!("/proc/{}/status", daemon.process().id());
     let mut peak_kib = 0;
     wait_for("the backfill to end", || {
@@ -217,19 +219,19 @@ fn wide_rows_do_not_raise_memory() {
         peak_kib = peak.unwrap_or(peak_kib);
         !daemon.alive()
     });
-    assert_eq!((daemon.exit_code(), scene.keys("page:*").len()), (0, 1000));
+    assert_eq!((daemon.exit_code(), shop.cache.keys("page:*").len()), (0, 1000));
     assert!((1..64 << 10).contains(&peak_kib), "{} MiB", peak_kib >> 10);
 }
 
 #[test]
 fn a_terminal_gets_a_progress_bar_and_a_log_file_does_not() {
-    let scene = Scene::open();
-    scene.add_products(4..=2000);
-    let daemon = scene.daemon(&[PRODUCT_RULE]);
-    let line = format!("'{}' replay --table {} --rate 2000", binary().display(), scene.named("shop.product"));
+    let shop = Shop::usual();
+    shop.add_products(4..=2000);
+    let daemon = shop.daemon(&[PRODUCT_RULE]);
+    let line = format!("'{}' replay --table shop.product --rate 2000", binary().display());
     let mut on_terminal = Command::new("script");
     on_terminal.args(["-qec", &line, "/dev/null"]).env("TERM", "xterm").current_dir(daemon.dir());
     assert!(exited(0, &Output::of(&mut on_terminal)).contains("\x1b[2K"), "no line is redrawn");
-    let logged = exited(0, &backfill(&scene, &daemon, "shop.product", &[]));
+    let logged = exited(0, &backfill(&daemon, "shop.product", &[]));
     assert!(!logged.contains(['\x1b', '\r']) && logged.replace(',', "").contains("2000"), "{logged}");
 }

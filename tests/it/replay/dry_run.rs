@@ -2,8 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::scene::{Listener, NO_GUARD, Scene, each, exited, expect_words, literal};
-use crate::support::{Daemon, Output, PRODUCT_RULE, binary, wait_for};
+use crate::support::{
+    Cache, Daemon, Listener, Output, PRODUCT_RULE, Shop, UNGUARDED, binary, each, exited, expect_words, literal,
+    wait_for,
+};
 
 const RULES: &str = "rules:
   - {name: a, table: shop.product, key: 'a:{id}', publish: local}
@@ -20,13 +22,13 @@ fn actions(output: &str) -> Vec<Value> {
 }
 
 /// Runs `dry_run` over a cache that every rule would change, and checks that it left no trace.
-fn without_a_trace(scene: &Scene, dry_run: impl FnOnce(&mut Daemon)) {
-    scene.cache.fill(&["a:1", "b:1", "d:1:page", "f:2", "g:10"]);
-    scene.cache.call::<()>(&["HSET", "e:all", "1", "outdated"]);
-    let (writes, mut listener) = (scene.cache.info("rdb_changes_since_last_save"), Listener::on(&scene.cache, "local"));
-    let mut daemon = scene.daemon(&[RULES]);
+fn without_a_trace(shop: &Shop, dry_run: impl FnOnce(&mut Daemon)) {
+    shop.cache.fill(&["a:1", "b:1", "d:1:page", "f:2", "g:10"]);
+    shop.cache.call::<()>(&["HSET", "e:all", "1", "outdated"]);
+    let (writes, mut listener) = (shop.cache.info("rdb_changes_since_last_save"), Listener::on(&shop.cache, "local"));
+    let mut daemon = shop.daemon(&[RULES]);
     dry_run(&mut daemon);
-    assert_eq!(scene.cache.info("rdb_changes_since_last_save"), writes);
+    assert_eq!(shop.cache.info("rdb_changes_since_last_save"), writes);
     assert_eq!(listener.heard(), [""; 0]);
     let files = std::fs::read_dir(daemon.dir()).unwrap().map(|file| file.unwrap().file_name());
     assert_eq!(files.filter(|name| name != "config.yaml" && name != "log").collect::<Vec<_>>(), [""; 0]);
@@ -34,18 +36,17 @@ fn without_a_trace(scene: &Scene, dry_run: impl FnOnce(&mut Daemon)) {
 
 #[test]
 fn a_replay_prints_each_action_once() {
-    let scene = Scene::open();
-    let start = scene.db.position();
-    scene.sql(CHANGES);
-    without_a_trace(&scene, |daemon| {
+    let shop = Shop::usual();
+    let start = shop.db.position();
+    shop.sql(CHANGES);
+    without_a_trace(&shop, |daemon| {
         let output = daemon.cli(&["replay", "--from", &start, "--dry-run", "--json"]);
         exited(0, &output);
         let mut printed = actions(&output.stdout);
         printed.sort_by_key(|action| action["rule"].to_string());
-        let table = scene.named("shop.product");
         assert_eq!(
             printed[0],
-            json!({"rule": "a", "table": table, "event": "update", "action": "delete", "key": "a:1"})
+            json!({"rule": "a", "table": "shop.product", "event": "update", "action": "delete", "key": "a:1"})
         );
         let brief: Vec<_> = printed.iter().map(|line| json!([line["action"], line["key"], line["field"]])).collect();
         let expected = json!([
@@ -60,15 +61,15 @@ fn a_replay_prints_each_action_once() {
         assert_eq!(Value::from(brief), expected);
 
         let text = daemon.cli(&["replay", "--from", &start, "--dry-run"]).stdout;
-        expect_words(&text, &[&table, "update", "delete", "a:1", "refresh", "b:1", "sweep", "g:*"]);
+        expect_words(&text, &["shop.product", "update", "delete", "a:1", "refresh", "b:1", "sweep", "g:*"]);
     });
 }
 
 #[test]
 fn a_backfill_prints_its_keys() {
-    let scene = Scene::open();
-    without_a_trace(&scene, |daemon| {
-        let output = daemon.cli(&["replay", "--table", &scene.named("shop.product"), "--dry-run", "--json"]);
+    let shop = Shop::usual();
+    without_a_trace(&shop, |daemon| {
+        let output = daemon.cli(&["replay", "--table", "shop.product", "--dry-run", "--json"]);
         exited(0, &output);
         let printed = actions(&output.stdout);
         each(["a:1", "b:2", "c:3"], |key| assert_eq!(printed.iter().filter(|line| line["key"] == key).count(), 1));
@@ -76,20 +77,20 @@ fn a_backfill_prints_its_keys() {
 }
 
 /// Changes product 3 until the dry run has started and shows it.
-fn wait_until_following(scene: &Scene, daemon: &Daemon, key: &str) {
+fn wait_until_following(shop: &Shop, daemon: &Daemon, key: &str) {
     wait_for("the dry run to follow", || {
-        scene.sql("UPDATE product SET stock = stock + 1 WHERE id = 3");
+        shop.sql("UPDATE product SET stock = stock + 1 WHERE id = 3");
         daemon.log().contains(key)
     });
 }
 
 #[test]
 fn a_live_dry_run_prints_changes_as_they_come() {
-    let scene = Scene::open();
-    without_a_trace(&scene, |daemon| {
+    let shop = Shop::usual();
+    without_a_trace(&shop, |daemon| {
         daemon.spawn_with(&["run", "--dry-run", "--json"]);
-        wait_until_following(&scene, daemon, "a:3");
-        scene.sql(CHANGES);
+        wait_until_following(&shop, daemon, "a:3");
+        shop.sql(CHANGES);
         wait_for("each action", || [r#""a:1""#, r#""f:2""#, r#""g:*""#].iter().all(|key| daemon.log().contains(key)));
         assert_eq!(daemon.stop(), 0);
     });
@@ -97,22 +98,22 @@ fn a_live_dry_run_prints_changes_as_they_come() {
 
 #[test]
 fn a_dry_run_works_beside_the_daemon_on_its_config() {
-    let scene = Scene::open();
-    let daemon = scene.daemon(&[PRODUCT_RULE, NO_GUARD]).started();
+    let shop = Shop::usual();
+    let daemon = shop.daemon(UNGUARDED).started();
     let mut dry = Daemon::new("");
     dry.spawn_with(&["run", "--dry-run", "-c", daemon.dir().join("config.yaml").to_str().unwrap()]);
-    wait_until_following(&scene, &dry, "product:3");
-    scene.cache.fill(&["product:1"]);
-    scene.restock(&daemon, 1);
-    assert!(!scene.is_cached("product:1"));
+    wait_until_following(&shop, &dry, "product:3");
+    shop.cache.fill(&["product:1"]);
+    shop.restock_and_sync(&daemon, 1);
+    assert!(!shop.cache.has("product:1"));
 }
 
 #[test]
 fn row_data_cannot_forge_a_line_or_drive_the_terminal() {
-    let scene = Scene::open();
-    let (name, start) = ("\"}\n\x1b[2Jé", scene.db.position());
-    scene.sql(&format!("INSERT INTO product (id, name) VALUES (4, {})", literal(name)));
-    let daemon = scene.daemon(&["rules: [{table: shop.product, key: 'name:{name}'}]"]);
+    let shop = Shop::usual();
+    let (name, start) = ("\"}\n\x1b[2Jé", shop.db.position());
+    shop.sql(&format!("INSERT INTO product (id, name) VALUES (4, {})", literal(name)));
+    let daemon = shop.daemon(&["rules: [{table: shop.product, key: 'name:{name}'}]"]);
     let printed = actions(&daemon.cli(&["replay", "--from", &start, "--dry-run", "--json"]).stdout);
     assert_eq!(printed.iter().map(|line| &line["key"]).collect::<Vec<_>>(), [&format!("name:{name}")]);
     let text = daemon.cli(&["replay", "--from", &start, "--dry-run"]).stdout;
@@ -121,10 +122,10 @@ fn row_data_cannot_forge_a_line_or_drive_the_terminal() {
 
 #[test]
 fn a_closed_pipe_ends_it_quietly() {
-    let scene = Scene::open();
-    let start = scene.db.position();
-    scene.add_products(4..=9000);
-    let daemon = scene.daemon(&[PRODUCT_RULE]);
+    let shop = Shop::usual();
+    let start = shop.db.position();
+    shop.add_products(4..=9000);
+    let daemon = shop.daemon(&[PRODUCT_RULE]);
     let mut shell = std::process::Command::new("sh");
     shell.args(["-c", r#""$0" replay --from "$1" --dry-run | head -n 1"#]).arg(binary()).arg(start);
     let output = Output::of(shell.current_dir(daemon.dir()));

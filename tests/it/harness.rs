@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::support::{Cache, CacheFlavor, Cluster, Database, Flavor, Redis, Relay, Sentinels, Shop};
+use crate::support::{Cache, CacheFlavor, Cluster, Database, Flavor, Redis, Relay, Sentinels, Shop, query};
 
 #[test]
 fn a_replica_follows_and_is_promoted() {
@@ -21,6 +21,24 @@ fn a_replica_follows_and_is_promoted() {
 #[should_panic(expected = "no_such_table")]
 fn an_error_in_a_later_statement_is_not_lost() {
     Shop::alone(Flavor::MariaDb, &[]).sql("SELECT 1; DO 1; DELETE FROM no_such_table; SELECT 2");
+}
+
+#[test]
+fn a_shared_server_has_one_test_at_a_time_and_is_passed_on_clean() {
+    // No other test asks for this flag, so none can take the server in between.
+    let open = || Shop::shared(Flavor::MariaDb, &["--max-connections=101"]);
+    let first = open();
+    let server = first.db.data_dir();
+    first.sql("DELETE FROM product; CREATE DATABASE leftover");
+    let mut forgotten = first.connect();
+    query(&mut forgotten, "LOCK TABLES product WRITE");
+    drop(first);
+
+    let second = open();
+    assert_eq!(second.db.data_dir(), server);
+    assert_eq!(second.value("SELECT COUNT(*) FROM product"), "3");
+    assert!(second.sql("SHOW DATABASES LIKE 'leftover'").is_empty());
+    assert_ne!(open().db.data_dir(), server, "two shops are open on one server");
 }
 
 #[test]

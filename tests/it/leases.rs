@@ -85,7 +85,7 @@ async fn a_future_dropped_before_its_lease_is_confirmed_releases_it() {
 
 #[test]
 fn the_daemon_revokes_the_lease_of_a_stalled_reader() {
-    let shop = Shop::alone(Flavor::covered()[0], &[]);
+    let shop = Shop::shared(Flavor::covered()[0], &[]);
     let client = RustClient::single(&shop.cache.url());
     let request = Request::new("product:1").with("lease", 600_000);
     let load = || value(shop.product_json(1));
@@ -116,7 +116,7 @@ fn the_daemon_revokes_the_lease_of_a_stalled_reader() {
 
 #[test]
 fn the_daemon_clears_a_cached_absence_and_can_write_one() {
-    let shop = Shop::alone(Flavor::covered()[0], &[]);
+    let shop = Shop::shared(Flavor::covered()[0], &[]);
     let rules = r#"rules:
       - {table: shop.product, key: "product:{id}", guard: {window: 0s}}
       - table: shop.category

@@ -55,7 +55,7 @@ fn a_log_reset_under_a_running_daemon_loses_nothing() {
 #[test]
 fn purging_what_was_already_read_sweeps_nothing() {
     for flavor in Flavor::covered() {
-        let shop = Shop::shared(flavor, &[]);
+        let shop = Shop::alone(flavor, &[]);
         let mut daemon = shop.daemon(UNGUARDED).started();
         shop.db.purge_log();
         daemon.sync();

@@ -37,9 +37,9 @@ impl Shop {
 
     /// Opens the shop on a server that earlier tests have used and later ones will, which saves starting one.
     ///
-    /// The test's schemas are dropped afterwards, and nothing else is undone. A test that changes a global setting or the
-    /// daemon's account, stops the server, or needs the whole binlog to itself must use [`Self::alone`]. So should a
-    /// test with flags that no other has, since its server would only sit idle afterwards.
+    /// The test's schemas are dropped afterwards, and nothing else is undone. A test that changes a global setting or
+    /// the daemon's account, stops the server, purges the binlog or reads it from its start must use [`Self::alone`].
+    /// So should a test with flags that no other has, since its server would only sit idle afterwards.
     pub fn shared(flavor: Flavor, flags: &[&str]) -> Self {
         Self::on(DatabaseHandle::shared(flavor, flags))
     }

@@ -63,7 +63,7 @@ fn with_every_series(shop: &Shop) -> Daemon {
 
 #[test]
 fn every_dashboard_query_has_data_and_every_alert_names_real_metrics() {
-    let shop = Shop::alone(Flavor::covered()[0], &[]);
+    let shop = Shop::shared(Flavor::covered()[0], &[]);
     let daemon = with_every_series(&shop);
     let prometheus = Prometheus::scraping(&[&daemon]);
     shop.sql("UPDATE product SET stock = stock + 1");
@@ -84,7 +84,7 @@ fn every_dashboard_query_has_data_and_every_alert_names_real_metrics() {
 
 #[test]
 fn the_lag_alert_fires_while_redis_is_stuck_and_then_ends() {
-    let shop = Shop::alone(Flavor::covered()[0], &[]);
+    let shop = Shop::shared(Flavor::covered()[0], &[]);
     let (leader, mut standby) = (shop.daemon(&[PRODUCT_RULE]).started(), shop.daemon(&[PRODUCT_RULE]));
     standby.spawn();
     let prometheus = Prometheus::scraping(&[&leader, &standby]);
@@ -102,7 +102,7 @@ fn the_lag_alert_fires_while_redis_is_stuck_and_then_ends() {
 
 #[test]
 fn the_manual_lists_exactly_the_metrics_that_are_served() {
-    let shop = Shop::alone(Flavor::covered()[0], &[]);
+    let shop = Shop::shared(Flavor::covered()[0], &[]);
     let daemon = with_every_series(&shop);
     let (page, manual) = (daemon.get("/metrics").1, shipped_text("docs/metrics.md"));
     let served = page.lines().filter_map(|line| line.strip_prefix("# TYPE unstale_")?.split(' ').next());

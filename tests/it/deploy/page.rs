@@ -7,7 +7,7 @@ use crate::support::{Cache, Flavor, PRODUCT_RULE, Shop, numbered};
 
 #[test]
 fn it_follows_the_daemon_through_a_race_a_sweep_and_an_outage() {
-    let shop = Shop::alone(Flavor::covered()[0], &[]);
+    let shop = Shop::shared(Flavor::covered()[0], &[]);
     let mut daemon = shop.daemon(&[PRODUCT_RULE, "sweep: {rate: 1000}"]).started();
     let page = Browser::open(daemon.port());
     page.expect("#state", |state| state == "following");
@@ -41,7 +41,7 @@ fn it_follows_the_daemon_through_a_race_a_sweep_and_an_outage() {
 
 #[test]
 fn it_shows_markup_as_text_in_light_and_dark() {
-    let mut shop = Shop::alone(Flavor::covered()[0], &[]);
+    let mut shop = Shop::shared(Flavor::covered()[0], &[]);
     shop.sql("CREATE TABLE `<i>odd` (id INT PRIMARY KEY)");
     let daemon = shop.daemon(&["rules: [{table: 'shop.<i>odd', key: 'odd:{id}'}]"]).started();
     let page = Browser::open(daemon.port());

@@ -7,7 +7,7 @@ use crate::support::{
 
 /// Three primaries with a replica each, that all hold products 1 to 100 and the marker. The daemon knows only node 0.
 fn set_up(sections: &[&str]) -> (Shop, Cluster, Daemon) {
-    let shop = Shop::alone(Flavor::last_covered(), &[]);
+    let shop = Shop::shared(Flavor::last_covered(), &[]);
     shop.add_products(4..=100);
     let cluster = Cluster::start(CacheFlavor::Redis8, 3, true);
     let daemon = Daemon::between(&shop.db.url(), &cluster.url(), sections).started();
@@ -78,7 +78,7 @@ fn the_guard_follows_a_primary_that_steps_down() {
 
 #[test]
 fn one_node_restarts_from_an_older_snapshot() {
-    let shop = Shop::alone(Flavor::last_covered(), &[]);
+    let shop = Shop::shared(Flavor::last_covered(), &[]);
     shop.add_products(4..=100);
     let mut cluster = Cluster::start(CacheFlavor::Redis8, 3, false);
     let daemon = Daemon::between(&shop.db.url(), &cluster.url(), UNGUARDED).started();

@@ -26,7 +26,7 @@ fn expect_all_lead(daemons: &[&Daemon]) {
 
 #[test]
 fn a_standby_takes_over_from_the_marker_and_hands_back() {
-    let shop = Shop::alone(Flavor::last_covered(), &[]);
+    let shop = Shop::shared(Flavor::last_covered(), &[]);
     shop.cache.fill(PRODUCTS);
     let mut first = shop.daemon(UNGUARDED).started();
     let mut second = standby(&shop, UNGUARDED);
@@ -50,7 +50,7 @@ fn a_standby_takes_over_from_the_marker_and_hands_back() {
 
 #[test]
 fn a_standby_inherits_the_guard_window() {
-    let shop = Shop::alone(Flavor::last_covered(), &[]);
+    let shop = Shop::shared(Flavor::last_covered(), &[]);
     let sections = [PRODUCT_RULE, LONG_GUARD];
     let mut leader = shop.daemon(&sections).started();
     let standby = standby(&shop, &sections);
@@ -66,7 +66,7 @@ fn a_standby_inherits_the_guard_window() {
 
 #[test]
 fn a_standby_sweeps_when_the_leader_dies_and_redis_comes_back_without_the_marker() {
-    let mut shop = Shop::alone(Flavor::last_covered(), &[]);
+    let mut shop = Shop::shared(Flavor::last_covered(), &[]);
     shop.cache.fill(&["product:1"]);
     shop.cache.call::<()>(&["SAVE"]);
     let mut leader = shop.daemon(UNGUARDED).started();
@@ -89,7 +89,7 @@ rules:
     key: 'stock:{id}'
     action: mirror
     value: {query: 'SELECT stock + SLEEP(0.7) FROM shop.product WHERE id = :id'}";
-    let shop = Shop::alone(Flavor::last_covered(), &[]);
+    let shop = Shop::shared(Flavor::last_covered(), &[]);
     shop.cache.set("stock:1", "5");
     let sleeper = shop.daemon(&[rules]).started();
     let standby = standby(&shop, &[rules]);
@@ -112,7 +112,7 @@ rules:
 
 #[test]
 fn daemons_with_other_rules_or_another_cache_all_work() {
-    let shop = Shop::alone(Flavor::last_covered(), &[]);
+    let shop = Shop::shared(Flavor::last_covered(), &[]);
     let other_cache = Redis::start();
     let daemons = [
         shop.daemon(UNGUARDED).started(),
@@ -139,7 +139,7 @@ fn a_deploy_that_edits_a_rule_loses_no_position() {
              - {{table: shop.product, key: {product_keys}}}"
         )
     };
-    let shop = Shop::alone(Flavor::last_covered(), &[]);
+    let shop = Shop::shared(Flavor::last_covered(), &[]);
     shop.cache.fill(&["category:10", "category:20", "product:1", "product:2", "sku:KET-1"]);
     let mut old = shop.daemon(&[&rules("'product:{id}'")]).started();
     shop.cache.wait_for_marker();

@@ -33,7 +33,7 @@ fn clear(shop: &Shop, id: u32) {
 }
 
 fn ride_out(set_broken: fn(&Daemon, &Process, bool)) {
-    let shop = Shop::alone(Flavor::last_covered(), &[]);
+    let shop = Shop::shared(Flavor::last_covered(), &[]);
     shop.add_products(4..=4);
     shop.cache.fill(&["product:1", "product:2", "product:3", "product:4"]);
     let daemon = shop.daemon(UNGUARDED);

@@ -11,7 +11,7 @@ use crate::support::{
 
 /// A shop with products 1 and 2 cached, and a daemon behind relays that is not started yet.
 fn set_up(sections: &[&str]) -> (Shop, Relays, Daemon) {
-    let shop = Shop::alone(Flavor::last_covered(), &[]);
+    let shop = Shop::shared(Flavor::last_covered(), &[]);
     shop.cache.fill(&["product:1", "product:2"]);
     let relays = shop.relays();
     let daemon = relays.daemon(sections);

@@ -78,7 +78,7 @@ impl Mover {
 
 #[test]
 fn slots_move_under_a_stream_of_changes() {
-    let shop = Shop::alone(Flavor::last_covered(), &[]);
+    let shop = Shop::shared(Flavor::last_covered(), &[]);
     shop.add_products(4..=1200);
     let cluster = Cluster::start(CacheFlavor::Redis8, 3, false);
     cluster.fill(&[numbered("product:", 1..=1200), numbered("stock:", 11..=100)].concat());
@@ -112,7 +112,7 @@ fn slots_move_under_a_stream_of_changes() {
 
 #[test]
 fn keys_are_cleared_on_both_sides_of_a_half_moved_slot() {
-    let shop = Shop::alone(Flavor::last_covered(), &[]);
+    let shop = Shop::shared(Flavor::last_covered(), &[]);
     shop.add_products(4..=100);
     let cluster = Cluster::start(CacheFlavor::Redis8, 3, false);
     let rules = "rules: [{table: shop.product, key: 'product:{{all}}:{id}'}]";
@@ -136,7 +136,7 @@ fn keys_are_cleared_on_both_sides_of_a_half_moved_slot() {
 
 #[test]
 fn a_sweep_finds_keys_that_move_behind_its_cursor() {
-    let shop = Shop::alone(Flavor::last_covered(), &[]);
+    let shop = Shop::shared(Flavor::last_covered(), &[]);
     let cluster = Cluster::start(CacheFlavor::Redis8, 3, false);
     let products = numbered("product:", 1..=150);
     cluster.fill(&products);
@@ -163,7 +163,7 @@ fn a_sweep_finds_keys_that_move_behind_its_cursor() {
 
 #[test]
 fn a_new_node_is_guarded_and_marked() {
-    let shop = Shop::alone(Flavor::last_covered(), &[]);
+    let shop = Shop::shared(Flavor::last_covered(), &[]);
     shop.add_products(4..=100);
     let mut cluster = Cluster::start(CacheFlavor::Redis8, 3, false);
     let sections = [PRODUCT_RULE, LONG_GUARD];

@@ -5,7 +5,7 @@ use crate::support::{
 };
 
 fn set_up(sentinels: usize) -> (Shop, Sentinels, Daemon) {
-    let shop = Shop::alone(Flavor::last_covered(), &[]);
+    let shop = Shop::shared(Flavor::last_covered(), &[]);
     let group = Sentinels::start(CacheFlavor::Redis8, sentinels);
     let config = format!("mysql: {{url: '{}'}}\nredis: {}\n{PRODUCT_RULE}\n{NO_GUARD}", shop.db.url(), group.section());
     let daemon = Daemon::new(&config).started();

@@ -6,7 +6,7 @@ use crate::support::{
 };
 
 fn exercise(cache: &impl Cache, primaries: &[Redis]) {
-    let shop = Shop::alone(Flavor::last_covered(), &[]);
+    let shop = Shop::shared(Flavor::last_covered(), &[]);
     shop.add_products(4..=100);
     let changed = numbered("product:", 11..=60);
     let unchanged = numbered("product:", 61..=100);

@@ -6,7 +6,7 @@ use crate::measure::moment_when;
 use crate::options::Options;
 use crate::report::{Report, seconds};
 use crate::site::{PRODUCT_RULE, Site, restock_one};
-use crate::support::{Cache, Daemon, Database, Relay, wait_for};
+use crate::support::{Cache, Daemon, Database, Relay};
 
 struct Scene {
     leader: Daemon,
@@ -38,7 +38,7 @@ pub fn run(site: &Site, options: &Options) {
         let mut scene = Scene { leader: leader.started(), to_db, to_cache };
         if with_standby {
             standby.spawn();
-            wait_for("the standby", || standby.get("/healthz").0 == 200 && standby.status()["state"] == "standby");
+            standby.wait_until_standby();
         }
         site.cache.fill(&["product:1"]);
 

@@ -86,7 +86,7 @@ fn the_daemon_keeps_its_own_keys_under_one_prefix() {
     let daemon = shop.daemon(&[PRODUCT_RULE]).started();
     shop.sql("DELETE FROM product");
     daemon.sync();
-    let mut keys: Vec<String> = shop.cache.call(&["KEYS", "*"]);
+    let mut keys = shop.cache.keys("*");
     keys.retain(|key| !BYSTANDERS.contains(&key.as_str()));
     assert!(!keys.is_empty() && keys.iter().all(|key| key.starts_with("unstale:")), "{keys:?}");
 }

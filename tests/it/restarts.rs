@@ -134,8 +134,7 @@ fn an_outage_on_either_side_shows_as_lag_until_it_ends() {
         let daemon = relays.daemon(&[PRODUCT_RULE]).started();
         let relay = if side == "mysql" { &relays.to_db } else { &relays.to_cache };
         shop.cache.fill(PRODUCTS);
-        relay.refuse(true);
-        relay.cut();
+        relay.cut_off();
         shop.sql("DELETE FROM product WHERE id = 1");
         wait_for("lag to build up", || daemon.metric("unstale_lag_seconds") > 3.0);
         let retries = daemon.metric(&format!(r#"unstale_retries_total{{side="{side}"}}"#));

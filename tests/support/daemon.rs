@@ -7,7 +7,7 @@ use std::{env, fs};
 use tempfile::TempDir;
 
 use super::process::{Port, Process, read_text, scratch_dir, tail};
-use super::{PATIENCE, holds_within};
+use super::{PATIENCE, holds_within, wait_for};
 
 /// What the promised 64 MiB leaves above an idle daemon. An unoptimized build starts higher, from its code alone.
 pub const MOST_GROWTH_MIB: f64 = 44.0;
@@ -142,6 +142,12 @@ impl Daemon {
     pub fn wait_until_ready(&mut self) {
         let settled = holds_within(PATIENCE, || !self.alive() || self.get("/readyz").0 == 200);
         assert!(settled && self.alive(), "the daemon did not get ready");
+    }
+
+    /// Waits until it has found that another daemon leads.
+    #[track_caller]
+    pub fn wait_until_standby(&self) {
+        wait_for("the daemon to stand by", || self.get("/healthz").0 == 200 && self.status()["state"] == "standby");
     }
 
     /// Sends SIGTERM, and returns the exit code.

@@ -69,6 +69,12 @@ impl Relay {
         self.state().refusing = on;
     }
 
+    /// An outage: closes the open connections, and refuses new ones until `refuse(false)`.
+    pub fn cut_off(&self) {
+        self.refuse(true);
+        self.cut();
+    }
+
     /// Holds bytes for this long in each direction, so a round trip gains twice as much.
     pub fn delay(&self, one_way: Duration) {
         self.state().delay = one_way;

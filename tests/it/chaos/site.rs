@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use super::schedule::{Fault, Step};
-use crate::support::{Daemon, Flavor, Process, Relay, Relays, Shop, wait_for};
+use crate::support::{Daemon, Flavor, Process, Relays, Shop, wait_for};
 
 /// Longer than any fault can hold up a reader between its load and its fill.
 const GUARD: &str = "guard: {window: 6s}";
@@ -85,11 +85,11 @@ impl Site {
             Fault::PauseSurvivor => self.survivor.signal("STOP"),
             Fault::KillRedis => self.shop.cache.kill(),
             Fault::PauseRedis => self.shop.cache.pause(),
-            Fault::CutRedis => cut_off(&self.relays.to_cache),
+            Fault::CutRedis => self.relays.to_cache.cut_off(),
             Fault::SilenceRedis => self.relays.to_cache.freeze(),
             Fault::KillDatabase => self.shop.db.kill(),
             Fault::PauseDatabase => self.shop.db.pause(),
-            Fault::CutDatabase => cut_off(&self.relays.to_db),
+            Fault::CutDatabase => self.relays.to_db.cut_off(),
             Fault::SilenceDatabase => self.relays.to_db.freeze(),
         }
     }
@@ -111,9 +111,4 @@ impl Site {
             Fault::SilenceDatabase => self.relays.to_db.cut(),
         }
     }
-}
-
-fn cut_off(link: &Relay) {
-    link.refuse(true);
-    link.cut();
 }

@@ -3,7 +3,7 @@
 use std::io::{ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
 
-use crate::support::{Cache, Daemon, PATIENCE, PRODUCT_RULE, Shop, UNGUARDED, each, expect_words, wait_for};
+use crate::support::{Daemon, PATIENCE, PRODUCT_RULE, Shop, UNGUARDED, each, expect_words, wait_for};
 
 fn send(daemon: &Daemon, request: &str) -> TcpStream {
     let mut stream = TcpStream::connect(("127.0.0.1", daemon.port())).unwrap();
@@ -75,9 +75,7 @@ fn silent_clients_are_dropped_and_hold_up_nobody() {
     let daemon = shop.daemon(UNGUARDED).started();
     let openings = ["", "GET /healthz HTTP/1.1\r\nHost: loc"];
     let silent: Vec<_> = openings.iter().cycle().take(200).map(|opening| send(&daemon, opening)).collect();
-    shop.cache.fill(&["product:1"]);
-    shop.restock_and_sync(&daemon, 1);
-    assert!(!shop.cache.has("product:1"));
+    shop.expect_invalidation(&daemon, 1);
     silent.into_iter().for_each(|stream| drop(until_closed(stream)));
 }
 

@@ -69,9 +69,7 @@ fn a_bad_file_is_reported_and_the_old_rules_keep_running() {
         let logged = daemon.log().len();
         text.map_or_else(|| fs::remove_file(&file), |text| fs::write(&file, text)).unwrap();
         reload(&daemon, "error");
-        shop.cache.fill(&["product:1"]);
-        shop.restock_and_sync(&daemon, 1);
-        assert!(!shop.cache.has("product:1"));
+        shop.expect_invalidation(&daemon, 1);
         expect_words(&daemon.log()[logged..], &[word]);
     });
     assert!(!daemon.log().contains(PASSWORD) && !daemon.get("/status").1.contains(PASSWORD));
@@ -87,9 +85,7 @@ fn a_file_that_points_at_a_dead_server_does_not_stop_invalidation() {
     each([shop.db.port(), shop.cache.port()], |port| {
         daemon.write_config(&good.replace(&format!(":{port}"), &format!(":{}", closed.number)));
         reload(&daemon, "error");
-        shop.cache.fill(&["product:1"]);
-        shop.restock_and_sync(&daemon, 1);
-        assert!(!shop.cache.has("product:1"));
+        shop.expect_invalidation(&daemon, 1);
     });
 }
 

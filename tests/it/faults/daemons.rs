@@ -11,7 +11,7 @@ use crate::support::{
 fn standby(shop: &Shop, sections: &[&str]) -> Daemon {
     let mut daemon = shop.daemon(sections);
     daemon.spawn();
-    wait_for("the standby", || daemon.get("/healthz").0 == 200 && daemon.status()["state"] == "standby");
+    daemon.wait_until_standby();
     daemon
 }
 
@@ -40,7 +40,7 @@ fn a_standby_takes_over_from_the_marker_and_hands_back() {
     second.expect_no_sweep();
 
     first.spawn();
-    wait_for("the old leader to stand by", || first.get("/healthz").0 == 200 && first.status()["state"] == "standby");
+    first.wait_until_standby();
     assert_eq!(second.stop(), 0);
     restock(&shop.db, 2..=2);
     shop.cache.expect_gone(&["product:2"]);
@@ -157,7 +157,8 @@ fn a_deploy_that_edits_a_rule_loses_no_position() {
 fn two_shards_share_one_cache_and_keep_their_own_places() {
     for flavor in Flavor::covered() {
         let flags = flavor.gtid_flags(true);
-        let (mut shop, second) = (Shop::alone(flavor, flags), Database::start(flavor, flags));
+        let mut shop = Shop::alone(flavor, flags);
+        let second = Database::start(flavor, flags);
         second.sql(&format!("{SCHEMA}; UPDATE product SET id = id + 100"));
         shop.cache.fill(&["product:1", "product:2", "product:101", "product:102"]);
         let shards = [&*shop.db, &second];
@@ -168,7 +169,9 @@ fn two_shards_share_one_cache_and_keep_their_own_places() {
         restock(&shop.db, 1..=1);
         restock(&second, 101..=101);
         shop.cache.expect_gone(&["product:1", "product:101"]);
-        daemons.iter().zip(shards).for_each(|(daemon, db)| daemon.wait_for_checkpoint(db));
+        for (daemon, db) in daemons.iter().zip(shards) {
+            daemon.wait_for_checkpoint(db);
+        }
 
         shop.cache.restart();
         shop.cache.expect_gone(&["product:1", "product:101"]);

@@ -44,8 +44,7 @@ fn behind_one_address_it_is_exact() {
         let (mut shop, replica) = set_up(flavor, true);
         let address = Relay::to(shop.db.port());
         let daemon = behind(&address, &shop, UNGUARDED);
-        address.refuse(true);
-        address.cut();
+        address.cut_off();
         restock(&shop.db, 1..=1);
         replica.catch_up(&shop.db);
 

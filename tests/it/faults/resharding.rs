@@ -118,7 +118,7 @@ fn keys_are_cleared_on_both_sides_of_a_half_moved_slot() {
     let rules = "rules: [{table: shop.product, key: 'product:{{all}}:{id}'}]";
     let daemon = Daemon::between(&shop.db.url(), &cluster.url(), &[rules, NO_GUARD]).started();
     cluster.fill(&numbered("product:{all}:", 1..=100));
-    let held = |node: &Redis| node.call::<Vec<String>>(&["KEYS", "product:*"]).len();
+    let held = |node: &Redis| node.keys("product:*").len();
     let owner = cluster.nodes.iter().position(|node| held(node) == 100).expect("one node has them all");
     let (from, to) = (&cluster.nodes[owner], &cluster.nodes[(owner + 1) % 3]);
 

@@ -136,9 +136,7 @@ fn a_fill_between_xa_prepare_and_commit_goes() {
             query(&mut branch, "XA START 'x'; UPDATE product SET stock = stock + 1 WHERE id = 1; XA END 'x'");
             query(&mut branch, "XA PREPARE 'x'");
             // A prepared branch holds up no other change.
-            shop.cache.fill(&["product:2"]);
-            shop.restock_and_sync(&daemon, 2);
-            assert!(!shop.cache.has("product:2"));
+            shop.expect_invalidation(&daemon, 2);
 
             for key in ["product:1", "mirror:1"] {
                 shop.cache.set(key, &shop.product_json(1));

@@ -110,8 +110,7 @@ fn a_value_that_cannot_be_judged_for_want_of_mysql_goes() {
     let sections = [PRODUCT_RULE, SHORT_GUARD];
     let daemon = Daemon::between(&Database::url_at(relay.port()), &shop.cache.url(), &sections).started();
     let old = shop.restock_and_sync(&daemon, 1);
-    relay.refuse(true);
-    relay.cut();
+    relay.cut_off();
     shop.cache.set("product:1", &old);
     shop.cache.expect_gone(&["product:1"]);
 }

@@ -103,9 +103,7 @@ fn a_dry_run_works_beside_the_daemon_on_its_config() {
     let mut dry = Daemon::new("");
     dry.spawn_with(&["run", "--dry-run", "-c", daemon.dir().join("config.yaml").to_str().unwrap()]);
     wait_until_following(&shop, &dry, "product:3");
-    shop.cache.fill(&["product:1"]);
-    shop.restock_and_sync(&daemon, 1);
-    assert!(!shop.cache.has("product:1"));
+    shop.expect_invalidation(&daemon, 1);
 }
 
 #[test]

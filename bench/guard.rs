@@ -9,7 +9,8 @@ use crate::keys;
 use crate::measure::{caught_up, cpu, paced};
 use crate::options::Options;
 use crate::report::{Report, mib, percent, rate};
-use crate::site::{PRODUCT_RULE, Site, restock_one};
+use crate::site::{Site, restock_one};
+use crate::support::PRODUCT_RULE;
 
 const WRITES_A_SECOND: f64 = 500.0;
 const PIPELINES_A_SECOND: u64 = 500;

@@ -1,9 +1,9 @@
 //! Fills the cache with outdated values, and finds out whether they are still there.
 
-use redis::cluster::{ClusterClient, cluster_pipe};
+use redis::cluster::cluster_pipe;
 use redis::{Commands, ConnectionLike};
 
-use crate::support::Redis;
+use crate::support::{Redis, connect_to_cluster};
 
 const OUTDATED: &str = "outdated";
 
@@ -26,11 +26,6 @@ pub fn fill(nodes: &[Redis], keys: impl Iterator<Item = String>) {
             pipeline.exec(&mut connect_to_cluster(nodes)).expect("fill the cluster");
         }
     }
-}
-
-fn connect_to_cluster(nodes: &[Redis]) -> redis::cluster::ClusterConnection {
-    let client = ClusterClient::new(nodes.iter().map(Redis::url)).expect("valid URLs");
-    client.get_connection().expect("connect to the cluster")
 }
 
 /// About 500 numbers spread over 1 to `count`, the last among them.

@@ -9,8 +9,8 @@ use crate::keys;
 use crate::measure::{cpu, p50_p99, paced, timed};
 use crate::options::Options;
 use crate::report::{Report, count, mib, percent};
-use crate::site::{PRODUCT_RULE, Site, restock_one};
-use crate::support::{Daemon, PATIENCE};
+use crate::site::{Site, restock_one};
+use crate::support::{Daemon, PATIENCE, PRODUCT_RULE};
 
 const ROWS: u64 = 5000;
 const CALLS_A_SECOND: f64 = 500.0;

@@ -5,13 +5,12 @@ use std::time::{Duration, Instant};
 use crate::measure::moment_when;
 use crate::options::Options;
 use crate::report::{Report, seconds};
-use crate::site::{PRODUCT_RULE, Site, restock_one};
-use crate::support::{Cache, Daemon, Database, Relay};
+use crate::site::{Site, restock_one};
+use crate::support::{Cache, Daemon, PRODUCT_RULE, Relay, Relays};
 
 struct Scene {
     leader: Daemon,
-    to_db: Relay,
-    to_cache: Relay,
+    relays: Relays,
 }
 
 /// Each case's name, whether there is a standby, and the fault.
@@ -21,10 +20,10 @@ const CASES: [Case; 5] = [
     ("recovery: the leader is killed, and a standby takes over", true, |scene| scene.leader.kill()),
     ("recovery: the leader is stopped, and a standby takes over", true, |scene| assert_eq!(scene.leader.stop(), 0)),
     ("recovery: both links are closed", false, |scene| {
-        [&scene.to_db, &scene.to_cache].into_iter().for_each(Relay::cut)
+        [&scene.relays.to_db, &scene.relays.to_cache].into_iter().for_each(Relay::cut)
     }),
-    ("recovery: the link to MySQL is half open", false, |scene| scene.to_db.freeze()),
-    ("recovery: the link to Redis is half open", false, |scene| scene.to_cache.freeze()),
+    ("recovery: the link to MySQL is half open", false, |scene| scene.relays.to_db.freeze()),
+    ("recovery: the link to Redis is half open", false, |scene| scene.relays.to_cache.freeze()),
 ];
 
 pub fn run(site: &Site, options: &Options) {
@@ -32,10 +31,10 @@ pub fn run(site: &Site, options: &Options) {
     for (name, with_standby, fault) in CASES.into_iter().filter(|(name, ..)| options.wants(name)) {
         site.mysql.need_products(1);
         site.cache.call::<()>(&["FLUSHALL"]);
-        let (to_db, to_cache) = (Relay::to(site.mysql.db.port()), Relay::to(site.cache.port()));
-        let (db_url, cache_url) = (Database::url_at(to_db.port()), format!("redis://127.0.0.1:{}", to_cache.port()));
-        let [leader, mut standby] = [(); 2].map(|()| Daemon::between(&db_url, &cache_url, &[PRODUCT_RULE]));
-        let mut scene = Scene { leader: leader.started(), to_db, to_cache };
+        let relays = Relays { to_db: Relay::to(site.mysql.db.port()), to_cache: Relay::to(site.cache.port()) };
+        let leader = relays.daemon(&[PRODUCT_RULE]).started();
+        let mut standby = relays.daemon(&[PRODUCT_RULE]);
+        let mut scene = Scene { leader, relays };
         if with_standby {
             standby.spawn();
             standby.wait_until_standby();

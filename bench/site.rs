@@ -6,8 +6,6 @@ use mysql::Conn;
 
 use crate::support::{CacheFlavor, Cluster, Daemon, Database, Flavor, Redis, query};
 
-pub const PRODUCT_RULE: &str = "rules: [{table: shop.product, key: 'product:{id}'}]";
-
 pub const REFRESH_RULE: &str = "rules: [{table: shop.product, key: 'product:{id}', action: refresh, ttl: 1h}]";
 
 /// A row of `product` takes about 400 bytes in the log.
@@ -82,9 +80,7 @@ impl Source {
     }
 
     pub fn connect(&self) -> Conn {
-        let mut connection = self.db.connect();
-        query(&mut connection, "USE shop");
-        connection
+        self.db.connect_to("shop")
     }
 
     /// Runs statements that stay out of the log.
@@ -128,7 +124,7 @@ impl Source {
     }
 
     pub fn queries(&self) -> f64 {
-        self.db.sql("SHOW GLOBAL STATUS LIKE 'Questions'")[0][1].parse().expect("a number")
+        self.db.counter("Questions") as f64
     }
 }
 

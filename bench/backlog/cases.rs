@@ -1,7 +1,8 @@
 //! The logs, and the cases that read each. The first log of each shape starts with its headline.
 
 use crate::keys::product;
-use crate::site::{PRODUCT_RULE, REFRESH_RULE, RESTOCK_RANGE, Site, Source};
+use crate::site::{REFRESH_RULE, RESTOCK_RANGE, Site, Source};
+use crate::support::PRODUCT_RULE;
 
 pub const HEADLINE: &str = "headline";
 

@@ -10,7 +10,8 @@ use crate::leases::Protocol;
 use crate::measure::p50_p99;
 use crate::options::Options;
 use crate::report::{Report, seconds};
-use crate::site::{PRODUCT_RULE, Site};
+use crate::site::Site;
+use crate::support::PRODUCT_RULE;
 
 struct Way {
     name: &'static str,

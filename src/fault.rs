@@ -98,7 +98,13 @@ fn cure(error: &Error) -> Option<&'static str> {
              and use a host name that the certificate lists",
         )
     };
-    by_mysql().or_else(by_plugin).or_else(by_redis).or_else(by_tls)
+    let by_tls_version = || {
+        let text = format!("{error:#}");
+        (text.contains("unsupported protocol") || text.contains("alert protocol version")).then_some(
+            "the server's TLS is older than this host allows; upgrade the server, or add ssl-mode=disabled to the URL",
+        )
+    };
+    by_mysql().or_else(by_plugin).or_else(by_redis).or_else(by_tls).or_else(by_tls_version)
 }
 
 /// Whether to stop rather than try again. A daemon that has once followed the log never stops by itself, since a

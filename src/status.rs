@@ -1,7 +1,8 @@
 //! What goes wrong and what is being swept, for the log, the metrics and `/status` at once.
 
-use std::cell::RefCell;
-use std::collections::VecDeque;
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeSet, VecDeque};
+use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant, SystemTime};
 
 use prometheus::IntCounter;
@@ -45,8 +46,7 @@ impl SweepReport {
 
 thread_local! {
     static ERRORS: RefCell<VecDeque<(Instant, ErrorReport)>> = RefCell::default();
-    /// The keys scanned, and each template with its rule's count of removals, as it was at the start and as it is.
-    static SWEEPS: RefCell<(u64, Vec<(SweepReport, IntCounter)>)> = RefCell::default();
+    static SWEEPS: RefCell<Vec<Weak<RunningSweep>>> = RefCell::default();
 }
 
 pub fn unix_time() -> f64 {
@@ -75,39 +75,59 @@ pub fn errors() -> Vec<ErrorReport> {
     ERRORS.with_borrow(|errors| errors.iter().map(|(_, error)| error.clone()).collect())
 }
 
-/// The sweep that is running, if any.
+/// The sweeps that are running.
 pub fn sweeps() -> Vec<SweepReport> {
-    SWEEPS.with_borrow(|(scanned, running)| {
-        let current = |(report, swept): &(SweepReport, IntCounter)| SweepReport {
-            scanned: *scanned,
-            removed: swept.get() - report.removed,
-            ..report.clone()
-        };
-        running.iter().map(current).collect()
-    })
+    let mut reports = Vec::new();
+    for sweep in SWEEPS.with_borrow(Clone::clone).iter().filter_map(Weak::upgrade) {
+        for (first, swept) in &sweep.templates {
+            reports.push(SweepReport {
+                scanned: sweep.scanned.get(),
+                removed: swept.get() - first.removed,
+                ..first.clone()
+            });
+        }
+    }
+    reports
 }
 
 /// Shows a sweep's templates for as long as it lives.
-pub struct RunningSweep;
+pub struct RunningSweep {
+    scanned: Cell<u64>,
+    /// Each with its rule's count of removals, as it was at the start and as it is.
+    templates: Vec<(SweepReport, IntCounter)>,
+}
+
+pub fn count_sweeps(plan: &Plan, sweeps: &Sweeps) {
+    let reports = SweepReport::of(plan, sweeps);
+    for (rule, reason) in reports.iter().map(|report| (&report.rule, &report.reason)).collect::<BTreeSet<_>>() {
+        METRICS.sweeps.with_label_values(&[rule, reason]).inc();
+        tracing::info!(rule, reason, "sweeping");
+    }
+}
 
 impl RunningSweep {
-    pub fn show(plan: &Plan, sweeps: &Sweeps) -> Self {
-        let counters = sweeps.0.keys().map(|&id| plan.target(id).rule.metrics.swept.clone());
-        let begun =
-            |(report, swept): (SweepReport, IntCounter)| (SweepReport { removed: swept.get(), ..report }, swept);
-        METRICS.sweeps_running.set(sweeps.0.len() as i64);
-        SWEEPS.set((0, SweepReport::of(plan, sweeps).into_iter().zip(counters).map(begun).collect()));
-        Self
+    pub fn show(plan: &Plan, sweeps: &Sweeps) -> Rc<Self> {
+        let mut templates = Vec::new();
+        for (report, &id) in SweepReport::of(plan, sweeps).into_iter().zip(sweeps.0.keys()) {
+            let swept = plan.target(id).rule.metrics.swept.clone();
+            templates.push((SweepReport { removed: swept.get(), ..report }, swept));
+        }
+        METRICS.sweeps_running.add(templates.len() as i64);
+        let this = Rc::new(Self { scanned: Cell::new(0), templates });
+        SWEEPS.with_borrow_mut(|all| {
+            all.retain(|sweep| sweep.strong_count() > 0);
+            all.push(Rc::downgrade(&this));
+        });
+        this
     }
 
     pub fn count(&self, scanned: usize) {
-        SWEEPS.with_borrow_mut(|running| running.0 += scanned as u64);
+        self.scanned.set(self.scanned.get() + scanned as u64);
     }
 }
 
 impl Drop for RunningSweep {
     fn drop(&mut self) {
-        METRICS.sweeps_running.set(0);
-        SWEEPS.take();
+        METRICS.sweeps_running.sub(self.templates.len() as i64);
     }
 }

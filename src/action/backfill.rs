@@ -16,11 +16,13 @@ use crate::cache::{Outcome, Write};
 use crate::config::Action;
 use crate::rules::template::copying;
 use crate::rules::value::{Cached, Renderer};
-use crate::rules::{Origin, Rule, Work, meets};
+use crate::rules::{Item, Items, Origin, Rule, Target, Work, meets};
 use crate::schema::{Row, Table, Value};
-use crate::source::rows::Walk;
+use crate::source::rows;
+use crate::source::walk::Walk;
 
 const BYTES_PER_CHUNK: usize = 512 << 10;
+const ROWS_PER_CHUNK: usize = 1000;
 const CHUNKS_AT_ONCE: usize = 4;
 
 pub struct Job {
@@ -40,19 +42,17 @@ pub struct Chunk {
 impl Source {
     /// The columns that a rule needs of each row.
     pub fn columns_for(&self, rule: &Rule, table: &Table) -> Vec<usize> {
-        let keys = self.plan.targets_of(rule).iter().flat_map(|target| target.template.columns.clone());
-        let names = self.catalog.borrow().lookup_inputs(rule).unwrap_or_else(|| keys.collect());
-        names
-            .iter()
-            .chain(rule.when.keys())
-            .filter_map(|name| table.find(name))
-            .chain(rule.value_columns(table))
-            .collect()
+        let names = match self.catalog.borrow().lookup_of(rule) {
+            Some(lookup) => lookup.inputs(),
+            None => self.plan.targets_of(rule).iter().flat_map(|target| target.template.columns.clone()).collect(),
+        };
+        names.iter().filter_map(|name| table.find(name)).chain(rule.value_columns(table)).collect()
     }
 
     pub fn job(&self, table: Rc<Table>, rules: Vec<Rc<Rule>>, filter: Option<&str>, most_rows: usize) -> Result<Job> {
         let wanted: Vec<_> = rules.iter().flat_map(|rule| self.columns_for(rule, &table)).collect();
-        Ok(Job { walk: Walk::new(&table, &wanted, filter)?, table, rules, most_rows })
+        let walk = Walk::new(&table, &wanted, filter, self.catalog.borrow().server.zone.clone())?;
+        Ok(Job { walk, table, rules, most_rows })
     }
 
     /// Chunks grow until they hold about the same number of bytes, whatever the rows' size.
@@ -67,32 +67,73 @@ impl Source {
         })
     }
 
-    /// What the rule does for these rows, as if each had just been inserted. `added` hears of each key's row.
-    pub fn work_for<'r>(
-        &self,
-        rule: &Rule,
-        rows: impl Iterator<Item = &'r Row> + Clone,
-        work: &mut Work,
-        mut added: impl FnMut(&'r Row),
-    ) {
-        let rows = rows.filter(|row| meets(&rule.when, row));
-        let Some(table) = rows.clone().next().map(|row| &row.table) else { return };
+    /// What the rule does for those of the rows that meet its `when`, as if each had just been inserted.
+    pub fn work_for(&self, rule: &Rule, rows: &[Row], work: &mut Work) {
+        let included: Vec<_> = rows.iter().filter(|row| meets(&rule.when, row) != Some(false)).collect();
+        self.add_keys(rule, &included, work, |_| ());
+    }
+
+    /// `added` hears of each key's row.
+    pub fn add_keys<'r>(&self, rule: &Rule, rows: &[&'r Row], work: &mut Work, mut added: impl FnMut(&'r Row)) {
+        let Some(table) = rows.first().map(|row| &row.table) else { return };
         let catalog = self.catalog.borrow();
-        let origin =
-            |target| Origin { target, table: catalog.entry(&table.name).map(|entry| entry.id), change: Change::Insert };
-        if let Some(inputs) = catalog.lookup_inputs(rule).and_then(|inputs| table.find_all(&inputs)) {
-            return rows.for_each(|row| {
-                _ = work.add_lookup(origin(rule.targets.start), inputs.len(), copying(|nth| row.get(inputs[nth])))
-            });
+        let id = catalog.entry(&table.name).map(|entry| entry.id);
+        let origin = |target| Origin { target, table: id, change: Change::Insert };
+        if rule.lookup.is_some() {
+            let Some(lookup) = catalog.lookup_of(rule) else { return };
+            let Some(inputs) = table.find_all(&lookup.inputs()) else { return };
+            for row in rows {
+                _ = work.add_lookup(
+                    origin(rule.targets.start),
+                    lookup,
+                    inputs.len(),
+                    copying(|nth| row.get(inputs[nth])),
+                );
+            }
+            return;
         }
-        for target in self.plan.targets_of(rule).iter().filter(|_| rule.lookup.is_none()) {
-            let (origin, Some(columns)) = (origin(target.id), table.find_all(&target.template.columns)) else {
+        for target in self.plan.targets_of(rule) {
+            let Some(columns) = table.find_all(&target.template.columns) else { continue };
+            for row in rows {
+                if work.add_filled(&self.plan, origin(target.id), |nth| row.get(columns[nth])) {
+                    added(row);
+                }
+            }
+        }
+    }
+
+    /// One for each of the rule's tables that has a primary key.
+    pub fn jobs_of(&self, rule: &Rc<Rule>) -> Vec<Job> {
+        let tables: Vec<_> = self.catalog.borrow().tables_of(rule).cloned().collect();
+        tables.into_iter().filter_map(|table| self.job(table, vec![rule.clone()], None, ROWS_PER_CHUNK).ok()).collect()
+    }
+
+    /// Hands `visit` the key that each row gives a template, a batch at a time.
+    pub async fn keys_of_rows(&self, target: &Target, mut visit: impl AsyncFnMut(Items) -> Result<()>) -> Result<()> {
+        /// A table with no primary key can be read only in one statement.
+        const MOST_ROWS_AT_ONCE: usize = 100_000;
+        let tables: Vec<_> = self.catalog.borrow().tables_of(&target.rule).cloned().collect();
+        for table in tables {
+            let Some(columns) = table.find_all(&target.template.columns) else { continue };
+            let keys_of = |rows: &[Row]| {
+                let mut keys = Items::default();
+                for name in rows.iter().filter_map(|row| target.template.fill(|nth| row.get(columns[nth]))) {
+                    keys.push(Item::named(Origin::of(target.id), &name));
+                }
+                keys
+            };
+            let zone = self.catalog.borrow().server.zone.clone();
+            let Ok(walk) = Walk::new(&table, &columns, None, zone) else {
+                visit(keys_of(&rows::some(&self.db, &table, &columns, MOST_ROWS_AT_ONCE).await?)).await?;
                 continue;
             };
-            rows.clone()
-                .filter(|row| work.add_filled(&self.plan, origin, |nth| row.get(columns[nth])))
-                .for_each(&mut added);
+            let job = Job { table, rules: Vec::new(), walk, most_rows: 10 * ROWS_PER_CHUNK };
+            let mut chunks = std::pin::pin!(self.chunks(&job, None));
+            while let Some(chunk) = chunks.try_next().await? {
+                visit(keys_of(&chunk.rows)).await?;
+            }
         }
+        Ok(())
     }
 }
 
@@ -118,16 +159,18 @@ impl Actions {
         Ok(())
     }
 
-    /// Creates the keys of rows that a sweep's scan couldn't have found.
-    pub(super) async fn fill_mirror(&self, rule: &Rc<Rule>, left: &mut Work, witness: Witness<'_>) -> Result<()> {
-        let tables: Vec<_> = {
-            let catalog = self.source.catalog.borrow();
-            catalog.tables_of(rule).filter(|table| !catalog.is_broken_on(rule, &table.name)).cloned().collect()
-        };
+    /// Gives each row of a mirror its key, and removes those of the rows that fail its conditions.
+    pub async fn fill_mirror(
+        &self,
+        rule: &Rc<Rule>,
+        left: &mut Work,
+        witness: Witness<'_>,
+        walked: impl Fn(usize),
+    ) -> Result<()> {
         let mut pace = super::Pace::new(self.source.config.sweep.rate);
-        for table in tables {
-            let job = self.source.job(table, vec![rule.clone()], None, 1000)?;
+        for job in self.source.jobs_of(rule) {
             let paced = async |chunk: &Chunk| {
+                walked(chunk.rows.len());
                 pace.after(chunk.rows.len()).await;
                 Ok(true)
             };
@@ -137,58 +180,78 @@ impl Actions {
     }
 
     async fn fill(&self, job: &Job, chunk: &Chunk, left: &RefCell<&mut Work>, witness: Witness<'_>) -> Result<()> {
-        let (mut work, mut creators) = (Work::default(), Vec::new());
+        let mut work = Work::default();
+        let mut creators = Vec::new();
         for rule in &job.rules {
-            let renders = rule.action != Action::Delete && rule.query.is_none();
-            let Some(renderer) = Renderer::new(&rule.value, &job.table, &self.plan.zone).filter(|_| renders) else {
-                self.source.work_for(rule, chunk.rows.iter(), &mut work, |_| ());
+            if rule.action == Action::Delete || rule.lookup.is_some() {
+                self.source.work_for(rule, &chunk.rows, &mut work);
                 continue;
-            };
-            let (mut keys, mut values, is_live) = (Work::default(), Vec::new(), |row: &&Row| meets(&rule.exists, row));
-            self.source.work_for(rule, chunk.rows.iter().filter(|row| !is_live(row)), &mut work, |_| ());
-            self.source
-                .work_for(rule, chunk.rows.iter().filter(is_live), &mut keys, |row| values.push(renderer.render(row)));
-            let writes: Vec<_> = keys
-                .refreshes
-                .iter()
-                .zip(values)
-                .map(|(item, new)| Write { item, old: Cached::Absent, new, ttl: rule.random_ttl() })
-                .collect();
-            let outcomes = self.cache.swap(&self.plan, &writes, self.deadline.get(), false).await?;
-            // The daemon tries again by itself; a command stops.
-            if let Some(why) = outcomes.iter().find_map(Outcome::refusal).filter(|_| self.deadline.get().is_none()) {
-                bail!("Redis refused a value: {why}");
             }
-            let with = |written| {
-                writes
-                    .iter()
-                    .zip(&outcomes)
-                    .filter(move |(_, outcome)| (**outcome == Outcome::Written) == written)
-                    .map(|(write, _)| write.item)
-            };
-            work.refreshes.extend(with(false));
-            self.cache.announce(&self.plan, with(true)).await?;
-            creators.extend(with(true).next().map(|_| rule));
+            let is_live = |row: &&Row| meets(&rule.when, row) == Some(true) && meets(&rule.exists, row) == Some(true);
+            let (live, mut others): (Vec<_>, Vec<_>) = chunk.rows.iter().partition(is_live);
+            // Only a mirror answers for the keys of rows outside its `when`.
+            others.retain(|row| rule.action == Action::Mirror || meets(&rule.when, row) != Some(false));
+            self.add_if_cached(rule, &others, &mut work).await?;
+            if rule.query.is_some() {
+                self.source.add_keys(rule, &live, &mut work, |_| ());
+            } else if self.create(rule, &job.table, &live, &mut work).await? {
+                creators.push(rule);
+            }
         }
         self.finish(&work, left, witness).await?;
         self.source.look_up(&work.lookups, async |found| self.finish(&found, left, witness).await).await?;
-        if !creators.is_empty() {
-            let again = job.walk.after(&self.source.db, chunk.after.as_deref(), chunk.rows.len()).await?;
-            let is_same = again.iter().map(|row| &row.values).eq(chunk.rows.iter().map(|row| &row.values));
-            let unchanged: HashSet<_> = again.iter().map(|row| &row.values).filter(|_| !is_same).collect();
+        if creators.is_empty() {
+            return Ok(());
+        }
+        let again = job.walk.after(&self.source.db, chunk.after.as_deref(), chunk.rows.len()).await?;
+        if !again.iter().map(|row| &row.values).eq(chunk.rows.iter().map(|row| &row.values)) {
+            let unchanged: HashSet<_> = again.iter().map(|row| &row.values).collect();
+            let rows: Vec<_> = chunk.rows.iter().filter(|row| !unchanged.contains(&row.values)).cloned().collect();
             let mut changed = Work::default();
-            for rule in creators.into_iter().filter(|_| !is_same) {
-                self.source.work_for(
-                    rule,
-                    chunk.rows.iter().filter(|row| !unchanged.contains(&row.values)),
-                    &mut changed,
-                    |_| (),
-                );
+            for rule in creators {
+                self.source.work_for(rule, &rows, &mut changed);
             }
             let failed = self.refresh(&changed.refreshes, Mode::Mend, witness).await?;
             left.borrow_mut().refreshes.extend(failed.iter());
         }
         Ok(())
+    }
+
+    async fn add_if_cached(&self, rule: &Rule, rows: &[&Row], work: &mut Work) -> Result<()> {
+        let mut keys = Work::default();
+        self.source.add_keys(rule, rows, &mut keys, |_| ());
+        let items: Vec<_> = keys.refreshes.iter().collect();
+        for (item, is_cached) in items.iter().zip(self.cache.holds(&self.plan, &items).await?) {
+            if is_cached {
+                work.refreshes.push(*item);
+            }
+        }
+        Ok(())
+    }
+
+    /// Creates the keys that don't exist, and says whether there were any. The others are added to `work`.
+    async fn create(&self, rule: &Rule, table: &Table, rows: &[&Row], work: &mut Work) -> Result<bool> {
+        let renderer = Renderer::new(&rule.value, table, &self.source.catalog.borrow().server.zone);
+        let mut keys = Work::default();
+        let mut values = Vec::new();
+        self.source.add_keys(rule, rows, &mut keys, |row| values.push(renderer.render(row)));
+        let items: Vec<_> = keys.refreshes.iter().collect();
+        let write = |(&item, new)| Write { item, old: Cached::Absent, new, expiry: rule.expiry() };
+        let writes: Vec<_> = items.iter().zip(values).map(write).collect();
+        self.claim(rule, &items).await?;
+        let outcomes = self.cache.swap(&self.plan, &writes, self.deadline.get(), false).await?;
+        // The daemon tries again by itself; a command stops.
+        if self.deadline.get().is_none()
+            && let Some(why) = outcomes.iter().find_map(Outcome::refusal)
+        {
+            bail!("Redis refused a value: {why}");
+        }
+        let mut created = Vec::new();
+        for (item, outcome) in items.into_iter().zip(outcomes) {
+            if outcome == Outcome::Written { created.push(item) } else { work.refreshes.push(item) }
+        }
+        self.cache.announce(&self.plan, created.iter().copied()).await?;
+        Ok(!created.is_empty())
     }
 
     async fn finish(&self, work: &Work, left: &RefCell<&mut Work>, witness: Witness<'_>) -> Result<()> {

@@ -9,7 +9,8 @@ use super::find::{Found, PerTable};
 use crate::config::Action;
 use crate::fault::{describe, is_mysql};
 use crate::rules::judge::{self, Fields, Names, Verdict};
-use crate::rules::value::{Cached, Renderer};
+use crate::rules::rewrite::{Old, Rewriter};
+use crate::rules::value::Cached;
 use crate::rules::{Item, Target, TargetId};
 use crate::schema::{Reaction, Row, Table, TableName};
 
@@ -52,11 +53,9 @@ impl Source {
     /// Of the templates that could have given a key, one that can judge it, if any can.
     pub fn best_owner(&self, key: &[u8]) -> Option<TargetId> {
         let catalog = self.catalog.borrow();
-        let is_better = |target: &Target| target.rule.query.is_some() || catalog.identifies_rows(target);
-        catalog
-            .owners(key)
-            .reduce(|first, second| if !is_better(first) && is_better(second) { second } else { first })
-            .map(|target| target.id)
+        let owners = catalog.owners(key);
+        let can_judge = |target: &&&Target| target.rule.query.is_some() || catalog.identifies_rows(target);
+        owners.iter().find(can_judge).or(owners.first()).map(|target| target.id)
     }
 
     /// `thorough` reads the row even for a value that can't be compared with it.
@@ -104,13 +103,13 @@ impl Source {
     async fn judge_by_query(&self, target: &Target, values: &[(Item<'_>, &Cached)]) -> Result<Vec<Judged>> {
         let items: Vec<_> = values.iter().map(|(item, _)| *item).collect();
         let judge = |((_, cached), found): (&(_, &Cached), _)| match found {
-            Found::One(Cached::Text(expected)) => {
+            Found::One(Cached::Text(expected)) | Found::Respelt(Cached::Text(expected)) => {
                 Judged { verdict: judge::by_query(&target.rule, cached, Some(&expected)), ..UNKNOWN }
             }
             Found::Gone => Judged { verdict: judge::by_query(&target.rule, cached, None), row: Standing::Gone },
             _ => UNKNOWN,
         };
-        Ok(values.iter().zip(self.find_values(target, &items).await?).map(judge).collect())
+        Ok(values.iter().zip(self.run_query(target, &items).await?).map(judge).collect())
     }
 
     async fn judge_by_row(
@@ -122,8 +121,11 @@ impl Source {
         let (rule, mut judged) = (&target.rule, vec![UNKNOWN; values.len()]);
         let model = {
             let catalog = self.catalog.borrow();
-            let hinted = values[0].0.origin.table.and_then(|id| catalog.table(id));
-            hinted.or(catalog.model(target)).filter(|_| catalog.identifies_rows(target)).cloned()
+            catalog
+                .likely_table(values[0].0.origin)
+                .or(catalog.model(target))
+                .filter(|_| catalog.identifies_rows(target))
+                .cloned()
         };
         let Some(model) = model else { return Ok(judged) };
         let model_names = Names::new(&model, &rule.value.rename);
@@ -137,28 +139,28 @@ impl Source {
             spoken_of.into_iter().chain(rule.value_columns(table)).collect()
         };
         let items: Vec<_> = read.iter().map(|&nth| values[nth].0).collect();
-        let mut per_table = PerTable::default();
-        for (nth, found) in read.into_iter().zip(self.find_rows(target, &items, columns).await?) {
-            let by_row = |names: &Names, row: Option<&Row>| {
-                judge::by_row(rule, values[nth].1, &fields[nth], names, row, &self.plan.zone)
-            };
+        let found = self.find_rows(target, &items, columns).await?;
+        let zone = self.catalog.borrow().server.zone.clone();
+        let mut rewriters = PerTable::default();
+        for (nth, found) in read.into_iter().zip(found) {
+            let cached = values[nth].1;
+            let by_row =
+                |names: &Names, row: Option<&Row>| judge::by_row(rule, cached, &fields[nth], names, row, &zone);
             judged[nth] = match found {
-                Found::One(row) => {
-                    let renderer = || {
-                        Renderer::new(&rule.value, &row.table, &self.plan.zone)
-                            .filter(|_| rule.action != Action::Delete)
+                Found::One(row) | Found::Respelt(row) => {
+                    let rewriter = rewriters.get(&row.table, || Rewriter::new(rule, &row.table, &zone));
+                    let is_up_to_date = rule.action != Action::Delete
+                        && rewriter.rewrite(&Old::new(rule, cached), &row).fingerprint() == cached.fingerprint();
+                    let verdict = if is_up_to_date {
+                        Verdict::Fresh { whole: true }
+                    } else {
+                        by_row(&rewriter.names, Some(&row))
                     };
-                    let (names, renderer) =
-                        per_table.get(&row.table, || (Names::new(&row.table, &rule.value.rename), renderer()));
-                    let is_ours = renderer
-                        .as_ref()
-                        .is_some_and(|renderer| renderer.render(&row).fingerprint() == values[nth].1.fingerprint());
                     let unlinked = nulled_columns(&row.table).any(|column| row.get(column).is_none());
-                    let verdict = if is_ours { Verdict::Fresh { whole: true } } else { by_row(names, Some(&row)) };
                     Judged { verdict, row: Standing::In { table: row.table.name.clone(), unlinked } }
                 }
                 Found::Gone => Judged { verdict: by_row(&model_names, None), row: Standing::Gone },
-                Found::Unclear => UNKNOWN,
+                Found::Excluded | Found::Unclear => UNKNOWN,
             };
         }
         Ok(judged)

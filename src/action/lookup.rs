@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, ensure};
 
 use super::Source;
+use crate::binlog::Change;
 use crate::fault::{Retry, SourceChanged, describe, mysql_code};
-use crate::rules::{Item, Items, Origin, Reason, Rule, Work};
+use crate::rules::follow::Lookup;
+use crate::rules::{Item, Items, Origin, Reason, Work};
 use crate::schema::same_name;
 use crate::source::rows::{RUNS_PER_QUERY, Statement};
 use crate::status::report;
@@ -20,25 +22,27 @@ struct TooManyRows(usize);
 impl Source {
     /// Hands the keys to `emit`, a batch at a time.
     pub async fn look_up(&self, items: &Items, mut emit: impl AsyncFnMut(Work) -> Result<()>) -> Result<()> {
-        let (mut by_rule, mut seen) = (BTreeMap::<_, Vec<_>>::new(), BTreeSet::new());
-        for item in items.iter().filter(|item| seen.insert((item.origin.target, item.packed_values))) {
-            by_rule.entry(item.origin.target).or_default().push(item);
+        let mut by_lookup = BTreeMap::<_, Vec<_>>::new();
+        let mut seen = BTreeSet::new();
+        for item in items.iter() {
+            // An insert doesn't stand for a later delete of the same values, which may have to sweep.
+            if seen.insert((item.name, item.packed_values, item.origin.change == Change::Insert)) {
+                by_lookup.entry((item.origin.target, item.name)).or_default().push(item);
+            }
         }
-        for (target, items) in by_rule {
+        for ((target, _), items) in by_lookup {
             let rule = &self.plan.target(target).rule;
             let mut chunks: Vec<_> = items.chunks(RUNS_PER_QUERY).rev().collect();
             while let Some(chunk) = chunks.pop() {
-                match self.with_retries(rule, chunk).await {
+                match self.with_retries(chunk).await {
                     Ok(work) => emit(work).await?,
                     Err(error) if error.is::<TooManyRows>() && chunk.len() > 1 => {
                         chunks.extend(chunk.chunks(chunk.len().div_ceil(8)).rev())
                     }
                     Err(error) if error.is::<SourceChanged>() => return Err(error),
                     Err(error) => {
-                        report(
-                            "lookup",
-                            &format!("rule {} is swept, since its lookup failed: {}", rule.name, describe(&error)),
-                        );
+                        let cause = describe(&error);
+                        report("lookup", &format!("rule {} is swept, since its lookup failed: {cause}", rule.name));
                         let mut work = Work::default();
                         work.sweeps.add_all(rule.targets.clone(), Reason::Lookup);
                         emit(work).await?;
@@ -50,62 +54,63 @@ impl Source {
         Ok(())
     }
 
-    async fn with_retries(&self, rule: &Rule, items: &[Item<'_>]) -> Result<Work> {
+    async fn with_retries(&self, items: &[Item<'_>]) -> Result<Work> {
+        let lookup = self.catalog.borrow().lookup_for(&items[0]).cloned().context("its tables have changed")?;
         let mut retry = Retry::default();
         for _ in 1..ATTEMPTS {
-            match self.keys_of(rule, items).await {
+            match self.keys_of(&lookup, items).await {
                 Err(error) if mysql_code(&error).is_some() || error.is::<mysql_async::Error>() => retry.pause().await,
                 result => return result,
             }
         }
-        self.keys_of(rule, items).await
+        self.keys_of(&lookup, items).await
     }
 
-    async fn keys_of(&self, rule: &Rule, items: &[Item<'_>]) -> Result<Work> {
-        let known = {
+    async fn keys_of(&self, lookup: &Lookup, items: &[Item<'_>]) -> Result<Work> {
+        let Lookup { select, results, given, .. } = lookup;
+        let rule = &self.plan.target(items[0].origin.target).rule;
+        let table = {
             let catalog = self.catalog.borrow();
-            let table = items[0].origin.table.and_then(|id| catalog.table(id)).or(catalog.tables_of(rule).next());
-            table
-                .cloned()
-                .zip(catalog.results(rule).cloned())
-                .zip(catalog.lookup_inputs(rule))
-                .zip(rule.lookup.as_ref())
+            items[0].origin.table.and_then(|id| catalog.table(id)).or(catalog.tables_of(rule).next()).cloned()
         };
-        let (((table, results), inputs), select) = known.context("its table is gone")?;
+        let table = table.context("its table is gone")?;
         let parameters = table.find_all(&select.parameters).context("a column of its parameters is gone")?;
         let statement = Statement {
             select,
             inputs: parameters.iter().map(|&column| &table.columns[column]).collect(),
             limit: self.config.lookup.timeout.0,
         };
-        let targets = self.plan.targets_of(rule);
+        let targets = || lookup.targets.clone().map(|id| self.plan.target(id));
         let wanted: Vec<_> =
-            targets.iter().flat_map(|target| &target.template.columns).filter_map(|name| results.find(name)).collect();
-        let (values, most): (Vec<_>, _) = (items.iter().map(Item::values).collect(), self.config.lookup.rows);
-        let rows = statement
-            .rows(
-                &self.db,
-                &results,
-                &wanted,
-                &values.iter().map(Vec::as_slice).collect::<Vec<_>>(),
-                most.saturating_add(1),
-            )
-            .await?;
+            targets().flat_map(|target| &target.template.columns).filter_map(|name| results.find(name)).collect();
+        let values: Vec<_> = items.iter().map(Item::values).collect();
+        let tuples: Vec<_> = values.iter().map(Vec::as_slice).collect();
+        let most = self.config.lookup.rows;
+        let rows = statement.rows(&self.db, results, &wanted, &tuples, most.saturating_add(1)).await?;
         ensure!(rows.len() <= most, TooManyRows(most));
+
         let mut work = Work::default();
-        for target in targets {
-            let source = |name: &String| {
-                results.find(name).ok_or_else(|| inputs.iter().position(|input| same_name(input, name)))
-            };
-            let (sources, before): (Vec<_>, _) = (target.template.columns.iter().map(source).collect(), work.len());
+        for target in targets() {
+            let columns = &target.template.columns;
+            let in_results: Vec<_> = columns.iter().map(|name| results.find(name)).collect();
+            let in_given: Vec<_> =
+                columns.iter().map(|name| given.iter().position(|(hole, _)| same_name(hole, name))).collect();
             for (nth, row) in &rows {
                 let origin = Origin { target: target.id, table: None, change: items[*nth].origin.change };
-                work.add_filled(&self.plan, origin, |hole| match sources[hole] {
-                    Ok(column) => row.get(column),
-                    Err(input) => values[*nth][input?].as_deref(),
+                work.add_filled(&self.plan, origin, |hole| match in_results[hole] {
+                    Some(column) => row.get(column),
+                    None => values[*nth][parameters.len() + in_given[hole]?].as_deref(),
                 });
             }
-            rule.metrics.keys.inc_by((work.len() - before) as u64);
+        }
+        rule.metrics.keys.inc_by(work.len() as u64);
+        if lookup.must_find_rows {
+            let answered: BTreeSet<_> = rows.iter().map(|(nth, _)| *nth).collect();
+            // A new row, or one with a NULL in the join, was part of no key.
+            let had_keys = |nth: usize| items[nth].origin.change != Change::Insert && !values[nth].contains(&None);
+            if (0..items.len()).any(|nth| had_keys(nth) && !answered.contains(&nth)) {
+                work.sweeps.add_all(lookup.targets.clone(), Reason::Lookup);
+            }
         }
         Ok(work)
     }

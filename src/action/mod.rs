@@ -6,16 +6,19 @@ pub mod backfill;
 mod find;
 mod inspect;
 pub mod lookup;
+mod owner;
 mod pace;
 mod refresh;
+mod scan;
 mod sweep;
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use tokio::time::Instant;
 
-pub use self::inspect::{Judged, Standing};
+pub use self::inspect::Standing;
 pub use self::pace::Pace;
 pub use self::refresh::Mode;
 use crate::cache::Cache;
@@ -38,6 +41,8 @@ pub struct Actions {
     pub cache: Rc<Cache>,
     /// Until when the leader's lock holds. Commands have none.
     pub deadline: Cell<Option<Instant>>,
+    /// By the index of each mirror that is shared with other sources.
+    claim_names: RefCell<BTreeMap<usize, Vec<String>>>,
 }
 
 /// Is told of each key that an action has dealt with, and of the value that it wrote there.
@@ -51,6 +56,6 @@ impl Source {
 
 impl Actions {
     pub fn new(source: Source, cache: Rc<Cache>) -> Self {
-        Self { plan: source.plan.clone(), source, cache, deadline: Cell::default() }
+        Self { plan: source.plan.clone(), source, cache, deadline: Cell::default(), claim_names: RefCell::default() }
     }
 }

@@ -12,7 +12,7 @@ use crate::cache::{Outcome, Write};
 use crate::config::Action;
 use crate::fault::{describe, is_mysql};
 use crate::rules::value::Cached;
-use crate::rules::{Item, Items, Rule, Target};
+use crate::rules::{Expiry, Item, Items, Rule, Target};
 use crate::status::report;
 
 /// After losing to other writers this often, the key is deleted instead.
@@ -29,15 +29,25 @@ pub enum Mode {
     Mend,
 }
 
-fn write<'a>(rule: &Rule, item: Item<'a>, old: Cached, found: Found<Cached>) -> Write<'a> {
-    let (new, ttl) = match (found, &rule.missing) {
-        (Found::One(value), _) => (value, rule.random_ttl()),
+/// `None` if the key is to be left as it is.
+fn write<'a>(rule: &Rule, item: Item<'a>, old: Cached, found: Found<Cached>, mode: Mode) -> Option<Write<'a>> {
+    let is_mirror = rule.action == Action::Mirror;
+    let mut expiry = rule.expiry();
+    let new = match (found, &rule.missing) {
+        // A list or a set has nothing that a value could be written into.
+        (Found::One(_), _) if !is_mirror && old == Cached::Other => Cached::Absent,
+        (Found::One(value), _) => value,
         (Found::Gone, Some(missing)) if old != Cached::Absent => {
-            (Cached::Text(missing.value.as_bytes().into()), missing.ttl.map(|ttl| ttl.0).or_else(|| rule.random_ttl()))
+            expiry = missing.ttl.map_or(expiry, |ttl| Expiry::After(ttl.0));
+            Cached::Text(missing.value.as_bytes().into())
         }
-        _ => (Cached::Absent, None),
+        (Found::Unclear, _) if is_mirror => return None,
+        // Later changes give only the row's own spelling, so a value that is written here would never be kept up.
+        (Found::Respelt(value), _) if value == old && !item.is_from_row() => return None,
+        (Found::Respelt(_) | Found::Excluded | Found::Gone | Found::Unclear, _) => Cached::Absent,
     };
-    Write { item, old, new, ttl }
+    let renews = mode != Mode::Mend && new != Cached::Absent;
+    (old != new || renews).then_some(Write { item, old, new, expiry })
 }
 
 /// The keys of one chunk that aren't done with.
@@ -57,6 +67,28 @@ impl Actions {
             unique.chunk_by(|a, b| a.origin.target == b.origin.target).flat_map(|same| self.cache.in_reads(same));
         let refreshing = stream::iter(chunks).map(|chunk| self.refresh_chunk(chunk, mode, witness));
         Ok(refreshing.buffer_unordered(CHUNKS_AT_ONCE).try_concat().await?.into_iter().collect())
+    }
+
+    /// Those of a mirror's keys that it should have and hasn't.
+    pub async fn missing_among(&self, items: &Items) -> Result<Items> {
+        let mut missing = Items::default();
+        let unique = items.unique();
+        for chunk in
+            unique.chunk_by(|a, b| a.origin.target == b.origin.target).flat_map(|same| self.cache.in_reads(same))
+        {
+            let are_cached = self.cache.holds(&self.plan, chunk).await?;
+            let absent: Vec<_> =
+                chunk.iter().zip(are_cached).filter(|(_, is_cached)| !is_cached).map(|(item, _)| *item).collect();
+            let target = self.plan.target(chunk[0].origin.target);
+            for (item, value) in
+                absent.iter().zip(self.source.find_values(target, &absent, &vec![Cached::Absent; absent.len()]).await?)
+            {
+                if matches!(value, Found::One(value) if value != Cached::Absent) {
+                    missing.push(*item);
+                }
+            }
+        }
+        Ok(missing)
     }
 
     async fn refresh_chunk<'a>(&self, chunk: &[Item<'a>], mode: Mode, witness: Witness<'_>) -> Result<Vec<Item<'a>>> {
@@ -105,18 +137,65 @@ impl Actions {
                 }
             }
         }
-        let found = match self.source.find_values(target, &items).await {
+        let deciding = async {
+            let found = self.source.find_values(target, &items, &olds).await?;
+            let is_spared = if is_mirror { self.spared(target, &items, &olds, &found).await? } else { Vec::new() };
+            anyhow::Ok((found, is_spared))
+        };
+        let (found, is_spared) = match deciding.await {
             Err(error) if is_mysql(&error) => {
                 report("refresh", &format!("rule {}: {}", rule.name, describe(&error)));
                 rest.failed.append(&mut items);
-                Vec::new()
+                return Ok(Vec::new());
             }
-            found => found?,
+            decided => decided?,
         };
-        let writes = items.into_iter().zip(olds).zip(found).map(|((item, old), found)| write(rule, item, old, found));
-        Ok(writes
-            .filter(|write| write.old != write.new || (mode != Mode::Mend && write.new != Cached::Absent))
-            .collect())
+        let mut writes = Vec::new();
+        for (index, (old, found)) in olds.into_iter().zip(found).enumerate() {
+            if is_spared.get(index) != Some(&true) {
+                writes.extend(write(rule, items[index], old, found, mode));
+            }
+        }
+        Ok(writes)
+    }
+
+    /// For each of a mirror's keys, whether it has no row here and must stay all the same. The others' claims are
+    /// brought up to date.
+    async fn spared(
+        &self,
+        target: &Target,
+        items: &[Item<'_>],
+        olds: &[Cached],
+        found: &[Found<Cached>],
+    ) -> Result<Vec<bool>> {
+        let mut is_spared = vec![false; items.len()];
+        let is_shared = self.names_in_claims(&target.rule).is_some();
+        if !is_shared && target.neighbours.is_empty() {
+            return Ok(is_spared);
+        }
+        let mut with_row = Vec::new();
+        let mut without_row = Vec::new();
+        for (index, found) in found.iter().enumerate() {
+            match found {
+                Found::One(_) => with_row.push(items[index]),
+                Found::Respelt(_) | Found::Excluded | Found::Gone if olds[index] != Cached::Absent => {
+                    without_row.push(index)
+                }
+                _ => {}
+            }
+        }
+        self.claim(&target.rule, &with_row).await?;
+        let mut doomed: Vec<_> = without_row.iter().map(|&index| items[index]).collect();
+        let are_others = self.belong_to_others(target, &doomed).await?;
+        doomed.clear();
+        for (index, is_others) in without_row.into_iter().zip(are_others) {
+            is_spared[index] = is_others;
+            if is_shared && !is_others {
+                doomed.push(items[index]);
+            }
+        }
+        self.cache.drop_claims(&doomed).await?;
+        Ok(is_spared)
     }
 
     async fn commit<'a>(

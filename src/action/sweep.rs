@@ -1,124 +1,139 @@
 //! One paced scan for all the sweeps and patterns that are waiting. It takes only keys that a template could have
-//! given, by its columns' types, and that `protect` doesn't cover.
-
-use std::collections::{BTreeMap, BTreeSet};
+//! given, by its columns' types, and that are neither under `protect` nor somebody else's.
 
 use anyhow::Result;
 
-use super::{Actions, Judged, Mode, Pace, Witness};
-use crate::cache::scan::KEYS_PER_STEP;
+use super::{Actions, Mode, Witness};
 use crate::config::Action;
-use crate::fault::{describe, is_mysql, needs_person};
-use crate::metrics::METRICS;
+use crate::fault::is_mysql;
+use crate::rules::facts::Owner;
 use crate::rules::search::Search;
-use crate::rules::template::FIELD_MARK;
-use crate::rules::{Item, Items, Origin, Scope, Sweeps, Target, Work};
-use crate::status::{RunningSweep, SweepReport, report};
+use crate::rules::{Item, Items, Origin, Scope, Sweeps, Work};
+use crate::status::{RunningSweep, count_sweeps};
+
+/// More keys than this of one kind are no stray counters or sets.
+const MOST_PUT_OFF: usize = 10_000;
+
+/// The state of one scan.
+struct Run<'a> {
+    sweeps: &'a Sweeps,
+    witness: Witness<'a>,
+    /// Keys whose owner may be clearer once the scan has shown what the rule's keys hold.
+    put_off: Items,
+    may_put_off: bool,
+    /// Mirrored keys that couldn't be written.
+    left: Work,
+}
 
 impl Actions {
-    /// Gives back what a mirror couldn't do, for the caller to try again.
+    /// Gives back what a mirror couldn't write, for the caller to try again.
     pub async fn sweep(&self, sweeps: &Sweeps, patterns: &Items, witness: Witness<'_>) -> Result<Work> {
-        let (plan, running, mut left) = (&*self.plan, self.show(sweeps), Work::default());
-        let targets = || sweeps.0.iter().map(|(&id, sweep)| (plan.target(id), sweep.scope));
-        let (mut constants, mut globs) = (Items::default(), Items::default());
-        for (target, scope) in targets() {
-            let (origin, glob) = (Origin::of(target.id), target.template.glob());
-            match target.template.is_constant() {
-                true if !plan.shields(target, &glob) => constants.push(Item::named(origin, &glob)),
-                false if scope == Scope::All => globs.push(Item::named(origin, &glob)),
-                _ => {}
+        let plan = &*self.plan;
+        count_sweeps(plan, sweeps);
+        let running = RunningSweep::show(plan, sweeps);
+        let mut run = Run { sweeps, witness, put_off: Items::default(), may_put_off: true, left: Work::default() };
+        let mut constants = Items::default();
+        // An in-process cache may hold keys that Redis no longer has, so it is told of all that fit.
+        let mut globs: Items = patterns.iter().collect();
+        let respelt = patterns.iter().map(|item| item.origin.target).filter(|&id| !plan.target(id).is_pattern);
+        for target in sweeps.0.keys().copied().chain(respelt).map(|id| plan.target(id)) {
+            let glob = target.template.glob();
+            if !target.template.is_constant() {
+                globs.push(Item::named(Origin::of(target.id), &glob));
+            } else if !plan.shields(target, &glob) {
+                constants.push(Item::named(Origin::of(target.id), &glob));
             }
         }
-        self.remove(sweeps, constants, &mut left, witness).await?;
+        self.remove(&mut run, &constants).await?;
 
-        let (search, mut pace) = (Search::new(plan, sweeps, patterns), Pace::new(self.source.config.sweep.rate));
-        let visit = async |keys: Vec<Vec<u8>>| {
-            let mut found = Items::default();
-            for (key, target) in keys.iter().flat_map(|key| plan.candidates(key).map(move |target| (key, target))) {
-                let is_found = search.finds(&self.source.catalog.borrow(), target, key);
-                if is_found && target.has_field {
-                    let remove = async |fields| self.remove(sweeps, fields, &mut left, witness).await;
-                    self.fields_of(target, key, remove).await?;
-                } else if is_found {
-                    found.push(Item::named(Origin::of(target.id), key));
-                }
-            }
-            self.remove(sweeps, found, &mut left, witness).await?;
-            running.count(KEYS_PER_STEP);
-            pace.after(KEYS_PER_STEP).await;
-            Ok(true)
-        };
+        let search = Search::new(plan, sweeps, patterns);
         if let Some(prefix) = search.prefix {
-            self.cache.scan(prefix, visit).await?;
+            let targets_of = |key: &[u8]| {
+                let catalog = self.source.catalog.borrow();
+                plan.candidates(key)
+                    .filter(|target| search.finds(&catalog, target, key))
+                    .map(|target| target.id)
+                    .collect()
+            };
+            let visit = async |found: Items, scanned| {
+                self.remove(&mut run, &found).await?;
+                running.count(scanned);
+                Ok(true)
+            };
+            self.scan(prefix, targets_of, visit).await?;
         }
-        // An in-process cache may hold keys that Redis no longer had.
-        self.cache.announce(plan, globs.iter().chain(patterns.iter())).await?;
-
-        let mirrors = targets().filter(|(target, scope)| *scope == Scope::All && target.rule.action == Action::Mirror);
-        for (&index, &id) in &mirrors.map(|(target, _)| (target.rule.index, target.id)).collect::<BTreeMap<_, _>>() {
-            match self.fill_mirror(&plan.rules[index], &mut left, witness).await {
-                Err(error) if is_mysql(&error) || needs_person(&error) => {
-                    report("refresh", &format!("rule {}: {}", plan.rules[index].name, describe(&error)));
-                    left.sweeps.add(id, sweeps.0[&id]);
-                }
-                filled => filled?,
-            }
-        }
-        Ok(left)
-    }
-
-    fn show(&self, sweeps: &Sweeps) -> RunningSweep {
-        let reports = SweepReport::of(&self.plan, sweeps);
-        for (rule, reason) in reports.iter().map(|report| (&report.rule, &report.reason)).collect::<BTreeSet<_>>() {
-            METRICS.sweeps.with_label_values(&[rule, reason]).inc();
-            tracing::info!(rule, reason, "sweeping");
-        }
-        RunningSweep::show(&self.plan, sweeps)
-    }
-
-    /// Hands the fields of a hash that the target could have given to `visit`, a batch at a time.
-    pub async fn fields_of(
-        &self,
-        target: &Target,
-        key: &[u8],
-        mut visit: impl AsyncFnMut(Items) -> Result<()>,
-    ) -> Result<()> {
-        let (mut cursor, mut pace) = (0, Pace::new(self.source.config.sweep.rate));
-        loop {
-            let (next, fields) = self.cache.fields(key, cursor).await?;
-            let names: Vec<_> = fields.iter().map(|field| [key, FIELD_MARK, field].concat()).collect();
-            let ours = names.iter().filter(|name| self.source.catalog.borrow().gives_name(target, name));
-            visit(ours.map(|name| Item::named(Origin::of(target.id), name)).collect()).await?;
-            if next == 0 {
-                return Ok(());
-            }
-            cursor = next;
-            pace.after(fields.len()).await;
-        }
+        run.may_put_off = false;
+        let put_off = std::mem::take(&mut run.put_off);
+        self.remove(&mut run, &put_off).await?;
+        self.cache.announce(plan, globs.unique().into_iter()).await?;
+        Ok(run.left)
     }
 
     /// Deletes or mends what a scan found.
-    async fn remove(&self, sweeps: &Sweeps, found: Items, left: &mut Work, witness: Witness<'_>) -> Result<()> {
-        let is_narrow =
-            |item: &Item<'_>| sweeps.0.get(&item.origin.target).is_some_and(|sweep| sweep.scope == Scope::Orphans);
-        let (narrow, mut doomed): (Vec<_>, Vec<_>) = found.iter().partition(is_narrow);
-        for chunk in self.cache.in_reads(&narrow) {
-            let present = self.cache.read_present(&self.plan, chunk).await?;
-            let judged = self.source.judge_or_doubt(&present, true).await?;
-            doomed.extend(
-                present.iter().zip(&judged).filter(|(_, judged)| Judged::is_orphan(judged)).map(|((item, _), _)| *item),
-            );
+    async fn remove(&self, run: &mut Run<'_>, found: &Items) -> Result<()> {
+        let mut deleted = Vec::new();
+        let mut mirrored = Items::default();
+        for item in self.concerned(run, found).await? {
+            match self.plan.target(item.origin.target).rule.action {
+                Action::Mirror => mirrored.push(item),
+                Action::Delete | Action::Refresh => deleted.push(item),
+            }
         }
-        let is_mirrored = |item: &Item<'_>| self.plan.target(item.origin.target).rule.action == Action::Mirror;
-        for item in &doomed {
-            witness(item.name, None);
+        let deleted = self.without_mirrored(deleted).await?;
+        for item in deleted.iter().copied().chain(mirrored.iter()) {
+            (run.witness)(item.name, None);
             self.plan.target(item.origin.target).rule.metrics.swept.inc();
         }
-        self.cache.delete(&self.plan, doomed.iter().copied().filter(|item| !is_mirrored(item))).await?;
-        left.refreshes.extend(
-            self.refresh(&doomed.iter().copied().filter(is_mirrored).collect(), Mode::Mend, witness).await?.iter(),
-        );
-        left.cap(&self.plan);
+        self.cache.delete(&self.plan, deleted.into_iter()).await?;
+        run.left.refreshes.extend(self.refresh(&mirrored, Mode::Mend, run.witness).await?.iter());
+        run.left.cap(&self.plan);
         Ok(())
+    }
+
+    /// Leaves out the keys that never were rows, and those whose rows a cascade has spared.
+    async fn concerned<'a>(&self, run: &mut Run<'_>, found: &'a Items) -> Result<Vec<Item<'a>>> {
+        let sweeps = run.sweeps;
+        let scope_of = |item: &Item<'_>| sweeps.0.get(&item.origin.target).map(|sweep| sweep.scope);
+        let needs_a_look = |item: &Item<'_>| match scope_of(item) {
+            Some(Scope::Orphans) => true,
+            Some(Scope::All) => self.source.catalog.borrow().facts(item.origin.target).has_free_text(),
+            None => false,
+        };
+        let (to_look_at, mut concerned): (Vec<_>, Vec<_>) = found.iter().partition(needs_a_look);
+        for chunk in self.cache.in_reads(&to_look_at) {
+            let present = self.cache.read_present(&self.plan, chunk).await?;
+            let owners = self.source.owners(&present).await?;
+            let mut may_be_orphans = Vec::new();
+            for ((item, value), owner) in present.into_iter().zip(owners) {
+                match owner {
+                    Owner::Foreign => {}
+                    Owner::Unsure if run.may_put_off && run.put_off.len() < MOST_PUT_OFF => run.put_off.push(item),
+                    _ if scope_of(&item) == Some(Scope::Orphans) => may_be_orphans.push((item, value)),
+                    _ => concerned.push(item),
+                }
+            }
+            for ((item, _), judged) in
+                may_be_orphans.iter().zip(self.source.judge_or_doubt(&may_be_orphans, true).await?)
+            {
+                if judged.is_orphan() {
+                    concerned.push(*item);
+                }
+            }
+        }
+        Ok(concerned)
+    }
+
+    /// Leaves out the keys that a neighbouring mirror has a row for.
+    async fn without_mirrored<'a>(&self, items: Vec<Item<'a>>) -> Result<Vec<Item<'a>>> {
+        let mut rest = Vec::new();
+        for alike in items.chunk_by(|a, b| a.origin.target == b.origin.target) {
+            let are_mirrored = match self.belong_to_others(self.plan.target(alike[0].origin.target), alike).await {
+                // The mirror hears of the delete, and writes its key again.
+                Err(error) if is_mysql(&error) => vec![false; alike.len()],
+                answers => answers?,
+            };
+            rest.extend(alike.iter().zip(are_mirrored).filter(|(_, is_mirrored)| !is_mirrored).map(|(item, _)| *item));
+        }
+        Ok(rest)
     }
 }

@@ -6,6 +6,7 @@ use super::gtid::{Gtid, Origin};
 use super::rows::Rows;
 
 pub const HEADER_LENGTH: usize = 19;
+pub const ROTATE: u8 = 4;
 const FORMAT_DESCRIPTION: u8 = 15;
 
 #[derive(Clone, Copy, Debug)]
@@ -49,9 +50,7 @@ pub fn fingerprint(raw: &[u8]) -> u32 {
 #[derive(Debug)]
 pub enum Event<'a> {
     /// Opens each file.
-    Format {
-        server_version: &'a [u8],
-    },
+    Format,
     Rotate {
         file: &'a [u8],
         offset: u64,
@@ -126,10 +125,10 @@ impl Parser {
         }
         let mut body = Cursor(raw);
         if header.kind == FORMAT_DESCRIPTION {
-            body.take(HEADER_LENGTH + 2)?;
-            let server_version = body.take(50)?;
+            const BINLOG_AND_SERVER_VERSIONS: usize = 2 + 50;
+            body.take(HEADER_LENGTH + BINLOG_AND_SERVER_VERSIONS)?;
             self.checksums = raw[raw.len() - 5] == 1;
-            return Ok(Event::Format { server_version });
+            return Ok(Event::Format);
         }
         if self.checksums {
             let (covered, sum) = raw.split_last_chunk().ok_or(Malformed("an event has no checksum"))?;
@@ -152,7 +151,7 @@ fn event<'a>(header: &Header, mut body: Cursor<'a>) -> Result<Event<'a>> {
         2 => Event::Query(query(body, 0, false)?),
         18 => Event::Query(query(body, 13, false)?), // LOAD DATA in statement format
         165 => Event::Query(query(body, 0, true)?),
-        4 => Event::Rotate { offset: body.int(8)?, file: body.0 },
+        ROTATE => Event::Rotate { offset: body.int(8)?, file: body.0 },
         16 => Event::Commit,
         19 => Event::TableMap { id: body.int(6)?, body: body.0 },
         kind @ 23..=25 => Event::Rows(Rows::read(body, change(kind - 23), false)?),

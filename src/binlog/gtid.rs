@@ -88,6 +88,14 @@ impl GtidSet {
         })
     }
 
+    /// Whether two MariaDB servers, by their `gtid_binlog_state`, have both logged transactions of one server.
+    pub fn states_are_related(ours: &str, theirs: &str) -> bool {
+        let writers = |state: &str| -> Vec<_> {
+            state.split(',').filter_map(domain_position).map(|(domain, (server, _))| (domain, server)).collect()
+        };
+        writers(ours).iter().any(|writer| writers(theirs).contains(writer))
+    }
+
     /// Whether both hold transactions of one MySQL server, and so belong to one replication topology.
     pub fn is_related_to(&self, other: &Self) -> bool {
         self.servers.keys().any(|origin| other.servers.contains_key(origin))

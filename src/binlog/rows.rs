@@ -8,7 +8,7 @@ use super::table_map::{Encoding, Stored};
 pub struct Rows<'a> {
     pub table_id: u64,
     pub change: Change,
-    /// With `foreign_key_checks` off, nothing cascades.
+    /// Whether foreign keys may have changed further rows that the log doesn't show.
     pub cascades: bool,
     pub columns: usize,
     /// Bitmaps of the columns in each row's first and second image.
@@ -58,24 +58,32 @@ impl<'a> Rows<'a> {
     #[inline]
     pub(super) fn read(mut body: Cursor<'a>, change: Change, has_extra: bool) -> Result<Self> {
         const NO_FOREIGN_KEY_CHECKS: u64 = 2;
+        /// MySQL 9.6 and later set this where they log the rows of a cascade themselves.
+        const CASCADES_ARE_LOGGED: u64 = 0x10;
         let id_and_flags = body.int(8)?;
         if has_extra {
             let length = body.int(2)?.saturating_sub(2);
             body.take(length as usize)?;
         }
+        let no_hidden_cascades = NO_FOREIGN_KEY_CHECKS | if has_extra { CASCADES_ARE_LOGGED } else { 0 };
         let columns = body.packed()? as usize;
         let first = body.take(columns.div_ceil(8))?;
         let second = if change == Change::Update { body.take(first.len())? } else { first };
         Ok(Self {
             table_id: id_and_flags & ((1 << 48) - 1),
             change,
-            cascades: id_and_flags >> 48 & NO_FOREIGN_KEY_CHECKS == 0,
+            cascades: id_and_flags >> 48 & no_hidden_cascades == 0,
             columns,
             present: [first, second],
             data: body.0,
             partial_json: false,
             compressed: false,
         })
+    }
+
+    /// Whether the rows of an update have this column in their new image.
+    pub fn has_written(&self, column: usize) -> bool {
+        column < self.columns && bit(self.present[1], column)
     }
 
     /// Calls `visit` with each row's only image, or with its images before and after an update.

@@ -55,15 +55,26 @@ impl Cache {
             }
         }
         commands.extend((count > 0).then_some((0, shared)));
-        commands.extend(self.announcements(plan, items));
-        self.run_all(commands).await
+        if is_cluster {
+            // A delete may be redirected to another node, and must be done there before it is announced.
+            self.run_all(commands).await?;
+            self.announce(plan, items.clone()).await?;
+        } else {
+            commands.extend(self.announcements(plan, items.clone()));
+            self.run_all(commands).await?;
+        }
+        // Redis doesn't report our own deletes, and a mirror must learn of each key that it loses.
+        if plan.mirrors().next().is_some() {
+            let shared = items.filter(|item| !plan.target(item.origin.target).neighbours.is_empty());
+            self.inbox.report(shared.map(|item| key_and_field(plan, &item).0));
+        }
+        Ok(())
     }
 
     pub async fn announce<'a>(&self, plan: &Plan, items: impl Iterator<Item = Item<'a>>) -> Result<()> {
         self.run_all(self.announcements(plan, items).collect()).await
     }
 
-    /// Each goes to its key's primary, so that it follows the delete.
     fn announcements<'a>(
         &self,
         plan: &Plan,
@@ -92,6 +103,15 @@ impl Cache {
             exists.arg(key_and_field(plan, item).0);
         }
         Ok(self.primaries[0].try_call::<usize>(&exists).await? != Some(0))
+    }
+
+    /// For each item, whether it is cached.
+    pub async fn holds(&self, plan: &Plan, items: &[Item<'_>]) -> Result<Vec<bool>> {
+        let exists = |item| match key_and_field(plan, item) {
+            (key, Some(field)) => (self.owner(key), command("HEXISTS", key).arg(field).take()),
+            (key, None) => (self.owner(key), command("EXISTS", key)),
+        };
+        Ok(self.run(items.iter().map(exists)).await?.into_iter().map(|reply| reply != Value::Int(0)).collect())
     }
 
     /// How many values to read at once, going by the size of recent ones.

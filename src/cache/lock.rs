@@ -24,20 +24,31 @@ impl Lock<'_> {
 
     /// Takes or renews the lock, and says until when it holds. `predecessor` is known to have ended.
     pub async fn acquire(&self, predecessor: Option<&str>) -> Result<Option<Instant>> {
-        let (key, asked, millis) = (self.key.as_bytes(), Instant::now(), LIFETIME.as_millis() as u64);
+        let key = self.key.as_bytes();
+        let millis = LIFETIME.as_millis() as u64;
         let set = |condition| command("SET", key).arg(self.token).arg(condition).arg("PX").arg(millis).take();
-        let [holder] = self.cache.run_on(&self.key, [command("GET", key)]).await?;
-        let step = match self.cache.accepted(holder)? {
-            // A full Redis still allows this.
-            holder if Self::is(&holder, self.token) => command("PEXPIRE", key).arg(millis).take(),
-            holder if predecessor.is_some_and(|token| Self::is(&holder, token)) => set("XX"),
-            Value::Nil => set("NX"),
-            _ => return Ok(None),
-        };
-        let [reply] = self.cache.run_on(&self.key, [step]).await?;
-        // Where nobody can take the lock, everybody leads.
-        let leads = refusal(&reply) == Some("OOM") || self.cache.accepted(reply)? != Value::Nil;
-        Ok(leads.then_some(asked + LIFETIME))
+        let [mut holder] = self.cache.run_on(&self.key, [command("GET", key)]).await?;
+        loop {
+            let asked = Instant::now();
+            let step = match self.cache.accepted(holder)? {
+                // A full Redis still allows this.
+                holder if Self::is(&holder, self.token) => command("PEXPIRE", key).arg(millis).take(),
+                holder if predecessor.is_some_and(|token| Self::is(&holder, token)) => set("XX"),
+                Value::Nil => set("NX"),
+                _ => return Ok(None),
+            };
+            // The lock may have run out, or changed hands, since it was read.
+            let reply;
+            [reply, holder] = self.cache.run_on(&self.key, [step, command("GET", key)]).await?;
+            // Where nobody can take the lock, everybody leads.
+            if refusal(&reply) == Some("OOM") {
+                return Ok(Some(asked + LIFETIME));
+            }
+            self.cache.accepted(reply)?;
+            if Self::is(&holder, self.token) {
+                return Ok(Some(asked + LIFETIME));
+            }
+        }
     }
 
     pub async fn release(&self) -> Result<()> {

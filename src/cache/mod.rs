@@ -3,10 +3,13 @@
 //! A [`Cache`] stays with the processes that it connected to. It follows moved slots, but a lost connection or a
 //! change of primaries is an error, because the data may have gone back in time and the marker must be read again.
 
+mod claims;
 mod keys;
 pub mod lock;
+mod login;
 pub mod marker;
 mod node;
+mod replicas;
 pub mod scan;
 mod swap;
 mod topology;
@@ -17,15 +20,16 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures_util::future::try_join_all;
 use redis::{Cmd, Pipeline, Value};
 
 pub use self::node::Node;
+use self::replicas::Replicas;
 pub use self::swap::{Outcome, Write};
 pub use self::topology::Locator;
 use self::topology::{Address, Layout};
-pub use self::tracking::Inbox;
+pub use self::tracking::{Inbox, Reports};
 use crate::fault::Retry;
 
 pub struct Cache {
@@ -38,6 +42,8 @@ pub struct Cache {
     /// Nodes that are taking in their first slot.
     newcomers: RefCell<BTreeMap<Address, Rc<Node>>>,
     inbox: Arc<Inbox>,
+    /// For each primary.
+    replicas: Vec<Replicas>,
     /// The size of the largest recent value.
     largest_value: Cell<usize>,
 }
@@ -52,6 +58,7 @@ impl Cache {
         let (moves, newcomers) = Default::default();
         Ok(Self {
             locator: locator.clone(),
+            replicas: primaries.iter().map(|_| Replicas::default()).collect(),
             primaries,
             slots: slots.into(),
             moves,
@@ -67,6 +74,48 @@ impl Cache {
 
     fn owner(&self, key: &[u8]) -> usize {
         self.slots.borrow().as_ref().map_or(0, |slots| slots[topology::slot(key)].into())
+    }
+
+    /// A key of the daemon's own that lives on this primary.
+    fn key_on(&self, primary: usize, name: &str) -> String {
+        if !self.is_cluster() {
+            return name.into();
+        }
+        (0..).map(|tag| format!("{name}:{tag}")).find(|key| self.owner(key.as_bytes()) == primary).unwrap_or_default()
+    }
+
+    /// How many keys the primaries have evicted since they started, if they say.
+    pub async fn evictions(&self) -> Result<Option<u64>> {
+        let stats = try_join_all(self.primaries.iter().map(|node| node.info("stats"))).await?;
+        Ok(stats.iter().map(|stats| stats.as_ref()?.get::<u64>("evicted_keys")).sum())
+    }
+
+    /// Fails if a new connection to the configured address finds other data than ours do. The old server may well
+    /// stay up after a name or a virtual address has been moved.
+    pub async fn follow_address(&self) -> Result<()> {
+        let has_moved = match self.is_cluster() {
+            _ if self.locator.has_sentinels() => false,
+            true => self.locator.leads_away_from(&self.primaries).await,
+            // An address that can't be written to is no better place to go.
+            false => self.is_another_server().await.unwrap_or(false),
+        };
+        ensure!(!has_moved, anyhow!("the address leads to another server now").context(self.primaries[0].side()));
+        Ok(())
+    }
+
+    async fn is_another_server(&self) -> Result<bool> {
+        let ours = &self.primaries[0];
+        let found = Node::connect(&self.locator.login, &ours.address, None).await?;
+        let process: Option<String> = found.info("server").await?.and_then(|info| info.get("run_id"));
+        if process.is_some() && process == ours.process() {
+            return Ok(false);
+        }
+        // Several proxies can stand in front of the same data, so it takes a write to tell.
+        let key = format!("unstale:probe:{:x}", fastrand::u64(..));
+        if found.try_call::<()>(redis::cmd("SET").arg(&key).arg("").arg("PX").arg(1000)).await?.is_none() {
+            return Ok(process.is_some() && ours.process().is_some());
+        }
+        Ok(ours.call::<u64>(redis::cmd("UNLINK").arg(&key)).await? == 0)
     }
 
     /// Fails if the primaries are no longer the ones that we are connected to.

@@ -5,15 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use redis::aio::MultiplexedConnection;
-use redis::{
-    AsyncConnectionConfig, Cmd, ConnectionAddr, FromRedisValue, IntoConnectionInfo, Pipeline, ProtocolVersion, Value,
-};
+use redis::{Cmd, FromRedisValue, InfoDict, Pipeline, Value};
 use tokio::time::{Instant, timeout_at};
 
+use super::login::{Connection, Login};
 use super::topology::Address;
 use super::{Inbox, refusal};
-use crate::config::RedisUrl;
 use crate::fault::Side;
 use crate::version::version_numbers;
 
@@ -23,66 +20,39 @@ const UNFIT: [&str; 7] = ["LOADING", "BUSY", "READONLY", "MASTERDOWN", "CLUSTERD
 
 pub struct Node {
     pub address: Address,
-    connection: MultiplexedConnection,
+    connection: Connection,
     /// Only RESP3 carries tracking messages beside replies.
     pub(super) resp3: bool,
     last_reply: Cell<Instant>,
     process: RefCell<Option<String>>,
     can_compare: Cell<bool>,
+    can_transact: Cell<bool>,
     /// The node's clock in milliseconds, no later than at this instant.
     clock: Cell<Option<(u64, Instant)>>,
 }
 
 impl Node {
-    /// `login` gives all but the address.
-    pub(super) async fn connect(login: &RedisUrl, address: &Address, inbox: Option<Arc<Inbox>>) -> Result<Self> {
-        let open = async |inbox: Option<Arc<Inbox>>| {
-            let (host, port) = address.clone();
-            let socket = if login.tls {
-                ConnectionAddr::TcpTls { host, port, insecure: login.insecure, tls_params: None }
-            } else {
-                ConnectionAddr::Tcp(host, port)
-            };
-            let mut settings =
-                redis::RedisConnectionInfo::default().set_db(login.database.into()).set_skip_set_lib_name();
-            let mut config = AsyncConnectionConfig::new()
-                .set_response_timeout(None)
-                .set_connection_timeout(Some(Duration::from_secs(3)));
-            if !login.endpoint.user.is_empty() {
-                settings = settings.set_username(&login.endpoint.user);
-            }
-            if !login.endpoint.password.is_empty() || !login.endpoint.user.is_empty() {
-                settings = settings.set_password(&login.endpoint.password);
-            }
-            if let Some(inbox) = inbox {
-                (settings, config) = (
-                    settings.set_protocol(ProtocolVersion::RESP3),
-                    config.set_push_sender(move |push| inbox.deliver(push)),
-                );
-            }
-            let tcp = redis::io::tcp::TcpSettings::default().set_nodelay(true);
-            let client =
-                redis::Client::open(socket.into_connection_info()?.set_redis_settings(settings).set_tcp_settings(tcp))?;
-            client.get_multiplexed_async_connection_with_config(&config).await
-        };
-        let (mut resp3, mut opened) = (inbox.is_some(), open(inbox.clone()).await);
+    pub(super) async fn connect(login: &Login, address: &Address, inbox: Option<Arc<Inbox>>) -> Result<Self> {
+        let mut resp3 = inbox.is_some();
+        let mut opened = login.open(address, inbox.clone()).await;
+        let refusal = opened.as_ref().err().and_then(|error| error.downcast_ref::<redis::RedisError>());
         // A proxy may know no HELLO. Its refusal, which can quote the password, is dropped unread.
-        if resp3 && opened.as_ref().is_err_and(|error| !error.is_io_error()) {
-            (resp3, opened) = (false, open(None).await);
-            if let Some(inbox) = &inbox {
-                inbox.reopen();
-            }
+        if let Some(inbox) = &inbox
+            && refusal.is_some_and(|error| !error.is_io_error())
+        {
+            resp3 = false;
+            opened = login.open(address, None).await;
+            inbox.reopen();
         }
-        let connection = opened.with_context(|| side(address))?;
-        let (process, can_compare, clock) = Default::default();
         Ok(Self {
             address: address.clone(),
-            connection,
+            connection: opened.with_context(|| side(address))?,
             resp3,
             last_reply: Cell::new(Instant::now()),
-            process,
-            can_compare,
-            clock,
+            process: RefCell::default(),
+            can_compare: Cell::default(),
+            can_transact: Cell::default(),
+            clock: Cell::default(),
         })
     }
 
@@ -95,7 +65,7 @@ impl Node {
             return Ok(Vec::new());
         }
         let sending = async {
-            let (sent, mut connection) = (Instant::now(), self.connection.clone());
+            let (sent, mut connection) = (Instant::now(), self.connection.commands.clone());
             let mut replies = std::pin::pin!(connection.send_packed_commands(pipeline, 0, pipeline.len()));
             // A slow link that still answers earlier commands is not a dead one.
             let deadline = || sent.max(self.last_reply.get()) + SILENCE;
@@ -130,12 +100,25 @@ impl Node {
 
     /// Learns which process this is, and its time.
     pub async fn identify(&self) -> Result<()> {
-        let info: Option<redis::InfoDict> = self.try_call(redis::cmd("INFO").arg("server")).await?;
+        let info = self.info("server").await?;
         let get = |name| info.as_ref().and_then(|info| info.get::<String>(name));
         let is_at_least = |name, least| get(name).is_some_and(|version| version_numbers(&version) >= least);
         self.process.replace(get("run_id"));
         self.can_compare.set(is_at_least("redis_version", [8, 4, 0]) || is_at_least("valkey_version", [8, 1, 0]));
+        // Before 6.2.5, a watched key's expiry didn't stop a transaction. An ACL or a proxy may refuse one too.
+        if is_at_least("redis_version", [6, 2, 5]) {
+            let trial = self.send(redis::pipe().cmd("WATCH").arg("unstale:probe").cmd("MULTI").cmd("EXEC")).await?;
+            self.can_transact.set(trial.iter().all(|reply| refusal(reply).is_none()));
+        }
         self.read_clock().await
+    }
+
+    pub async fn info(&self, section: &str) -> Result<Option<InfoDict>> {
+        self.try_call(redis::cmd("INFO").arg(section)).await
+    }
+
+    pub(super) fn can_transact(&self) -> bool {
+        self.can_transact.get()
     }
 
     /// Changes with every restart, and differs between a primary and its replica.

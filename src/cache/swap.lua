@@ -1,6 +1,8 @@
 -- Writes each key only if it still holds what the daemon read before it read the row.
 -- ARGV: a deadline in milliseconds or 0; 1 to replace values even when Redis is full; then for each key:
---   's' (string), 'h' (hash) or 'f' and a field; the old value's kind and bytes; a TTL or 0; a count; the new parts.
+--   's' (string), 'h' (hash) or 'f' and a field; the old value's kind and bytes; 'keep', 'never' or a TTL;
+--   a count, and that many parts. A string has one part, or none if it is to go. A hash has three for each field that
+--   changes: its name, its old value and its new one, where a value is '+' and its bytes, or '' for none.
 -- Returns the positions of the keys that held something else, or -1 past the deadline.
 local deadline = tonumber(ARGV[1])
 if deadline > 0 then
@@ -17,17 +19,26 @@ local function holds(key, field, kind, bytes)
   return not value.err and table.concat(value, '\0') == bytes
 end
 
-local function write_hash(key, kind, ttl, first, last)
-  local kept = {}
-  for at = first, last, 2 do kept[ARGV[at]] = true end
-  if kind == 'text' or kind == 'other' then redis.call('UNLINK', key) end
-  redis.call('HSET', key, unpack(ARGV, first, last))
-  if kind == 'hash' then
-    for _, field in ipairs(redis.call('HKEYS', key)) do
-      if not kept[field] then redis.call('HDEL', key, field) end
-    end
+-- The hash's other fields may be busy counters, so only those that change are compared.
+local function holds_fields(key, first, last)
+  if redis.call('TYPE', key).ok ~= 'hash' then return false end
+  for at = first, last, 3 do
+    local value = redis.call('HGET', key, ARGV[at])
+    if (value and '+' .. value or '') ~= ARGV[at + 1] then return false end
   end
-  if ttl == '0' then redis.call('PERSIST', key) else redis.call('PEXPIRE', key, ttl) end
+  return true
+end
+
+local function write_hash(key, kind, ttl, first, last)
+  if kind == 'text' or kind == 'other' then redis.call('UNLINK', key) end
+  -- Fields are removed last, since a hash that is empty for a moment loses its expiry.
+  for at = first, last, 3 do
+    if ARGV[at + 2] ~= '' then redis.call('HSET', key, ARGV[at], ARGV[at + 2]:sub(2)) end
+  end
+  for at = first, last, 3 do
+    if ARGV[at + 2] == '' then redis.call('HDEL', key, ARGV[at]) end
+  end
+  if ttl == 'never' then redis.call('PERSIST', key) elseif ttl ~= 'keep' then redis.call('PEXPIRE', key, ttl) end
 end
 
 -- Redis doesn't stop a script for lack of memory once it has begun to write. This changes nothing, but counts.
@@ -36,14 +47,22 @@ if ARGV[2] == '1' then redis.pcall('LREM', KEYS[1], 1, '\0unstale') end
 local changed, at = {}, 3
 for nth, key in ipairs(KEYS) do
   local form, kind, ttl, count = ARGV[at], ARGV[at + 1], ARGV[at + 3], tonumber(ARGV[at + 4])
-  local field, first = form:sub(1, 1) == 'f' and form:sub(2), at + 5
-  if not holds(key, field, kind, ARGV[at + 2]) then changed[#changed + 1] = nth
+  local field, first, last = form:sub(1, 1) == 'f' and form:sub(2), at + 5, at + 4 + count
+  local is_same
+  if form == 'h' and kind == 'hash' then is_same = holds_fields(key, first, last)
+  else is_same = holds(key, field, kind, ARGV[at + 2]) end
+
+  if not is_same then changed[#changed + 1] = nth
   elseif field and count == 0 then redis.pcall('HDEL', key, field)
   elseif field then redis.call('HSET', key, field, ARGV[first])
+  elseif form == 'h' then
+    -- A key that changes its type keeps its expiry too.
+    local left = ttl == 'keep' and kind ~= 'hash' and redis.call('PTTL', key)
+    write_hash(key, kind, left and left > 0 and left or ttl, first, last)
   elseif count == 0 then redis.call('UNLINK', key)
-  elseif form == 'h' then write_hash(key, kind, ttl, first, first + count - 1)
-  elseif ttl == '0' then redis.call('SET', key, ARGV[first])
+  elseif ttl == 'never' then redis.call('SET', key, ARGV[first])
+  elseif ttl == 'keep' then redis.call('SET', key, ARGV[first], 'KEEPTTL')
   else redis.call('SET', key, ARGV[first], 'PX', ttl) end
-  at = first + count
+  at = last + 1
 end
 return changed

@@ -11,6 +11,7 @@ use futures_util::future::{join_all, select_ok};
 use redis::{FromRedisValue, Value};
 
 use super::Node;
+use super::login::Login;
 use crate::config::{RedisConfig, RedisUrl};
 use crate::fault::{NeedsPerson, Side, needs_person};
 
@@ -26,9 +27,14 @@ pub struct Layout {
 /// Lasts through reconnects, and remembers a cluster's nodes in case the one in the URL is down.
 pub struct Locator {
     config: RedisConfig,
-    pub(super) login: RedisUrl,
+    pub(super) login: Login,
     seeds: RefCell<BTreeSet<Address>>,
-    sentinels: Vec<RefCell<Option<Rc<Node>>>>,
+    sentinels: Vec<Sentinel>,
+}
+
+struct Sentinel {
+    login: Login,
+    kept: RefCell<Option<Rc<Node>>>,
 }
 
 fn address(url: &RedisUrl) -> Address {
@@ -44,9 +50,9 @@ pub fn slot(key: &[u8]) -> usize {
 impl Locator {
     pub fn new(config: &RedisConfig) -> Rc<Self> {
         let login = config.url.first().cloned().unwrap_or_else(|| "redis://localhost".parse().expect("a valid URL"));
-        let sentinels =
-            config.sentinel.iter().flat_map(|sentinel| sentinel.urls.iter()).map(|_| RefCell::default()).collect();
-        Rc::new(Self { config: config.clone(), login, seeds: RefCell::default(), sentinels })
+        let urls = config.sentinel.iter().flat_map(|sentinel| sentinel.urls.iter());
+        let sentinels = urls.map(|url| Sentinel { login: Login::new(url), kept: RefCell::default() }).collect();
+        Rc::new(Self { config: config.clone(), login: Login::new(&login), seeds: RefCell::default(), sentinels })
     }
 
     pub fn has_sentinels(&self) -> bool {
@@ -57,8 +63,17 @@ impl Locator {
         if self.has_sentinels() {
             return Ok(Layout { primaries: vec![self.ask_sentinels().await?], slots: None });
         }
-        let seeds: BTreeSet<_> =
-            self.config.url.iter().map(address).chain(self.seeds.borrow().iter().cloned()).collect();
+        let remembered = self.seeds.borrow().clone();
+        self.ask_seeds(self.config.url.iter().map(address).chain(remembered).collect()).await
+    }
+
+    /// Whether the URLs now lead to a cluster that has none of these primaries. The old one is then forgotten.
+    pub(super) async fn leads_away_from(&self, primaries: &[Node]) -> bool {
+        let Ok(layout) = self.ask_seeds(self.config.url.iter().map(address).collect()).await else { return false };
+        !primaries.iter().any(|node| layout.primaries.contains(&node.address))
+    }
+
+    async fn ask_seeds(&self, seeds: BTreeSet<Address>) -> Result<Layout> {
         let is_alone = seeds.len() == 1;
         let ask =
             async |seed: Address| match self.cluster_layout(&Node::connect(&self.login, &seed, None).await?).await? {
@@ -101,11 +116,11 @@ impl Locator {
     /// Asks them all and believes the newest configuration, since one that is cut off still names the old primary.
     async fn ask_sentinels(&self) -> Result<Address> {
         let config = self.config.sentinel.as_ref().context("no sentinels")?;
-        let ask = async |url: &RedisUrl, kept: &RefCell<Option<Rc<Node>>>| {
+        let ask = async |url: &RedisUrl, Sentinel { login, kept }: &Sentinel| {
             let node = if let Some(node) = kept.take() {
                 node
             } else {
-                Rc::new(Node::connect(url, &address(url), None).await?)
+                Rc::new(Node::connect(login, &address(url), None).await?)
             };
             let sentinel = |question| redis::cmd("SENTINEL").arg(question).arg(&*config.master).take();
             let primary: Option<Address> = node.call(&sentinel("get-master-addr-by-name")).await?;

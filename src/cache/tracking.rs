@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Mutex;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use redis::{PushInfo, PushKind, Value};
 use tokio::sync::Notify;
 
@@ -15,33 +15,59 @@ const MOST_PREFIXES: usize = 16;
 
 #[derive(Default)]
 pub struct Inbox {
-    /// The keys written, and whether a connection has ended.
-    state: Mutex<(Vec<Vec<u8>>, bool)>,
+    state: Mutex<State>,
     changed: Notify,
 }
 
+#[derive(Default)]
+struct State {
+    reports: Reports,
+    has_listener: bool,
+    is_disconnected: bool,
+}
+
+/// What others have done to the keys. A key that expires or is evicted counts as written.
+#[derive(Default)]
+pub struct Reports {
+    pub written: Vec<Vec<u8>>,
+    pub was_flushed: bool,
+}
+
 impl Inbox {
-    fn state(&self) -> std::sync::MutexGuard<'_, (Vec<Vec<u8>>, bool)> {
+    fn state(&self) -> std::sync::MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
     }
 
     pub(super) fn deliver(&self, push: PushInfo) -> Result<(), Infallible> {
-        let keys = push.data.into_iter().filter_map(|keys| keys.into_sequence().ok()).flatten();
-        match push.kind {
-            PushKind::Invalidate => self
-                .state()
-                .0
-                .extend(keys.filter_map(|key| if let Value::BulkString(key) = key { Some(key) } else { None })),
-            PushKind::Disconnection => self.state().1 = true,
+        let mut state = self.state();
+        match (push.kind, push.data.into_iter().next()) {
+            (PushKind::Invalidate, Some(Value::Array(keys))) => {
+                for key in keys {
+                    if let Value::BulkString(key) = key {
+                        state.reports.written.push(key);
+                    }
+                }
+            }
+            (PushKind::Invalidate, _) => state.reports.was_flushed = true,
+            (PushKind::Disconnection, _) => state.is_disconnected = true,
             _ => {}
         }
         self.changed.notify_one();
         Ok(())
     }
 
+    /// Adds keys as if Redis had reported them.
+    pub(super) fn report<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) {
+        let mut state = self.state();
+        if state.has_listener {
+            state.reports.written.extend(keys.map(Vec::from));
+            self.changed.notify_one();
+        }
+    }
+
     /// After a connection that was never used.
     pub(super) fn reopen(&self) {
-        self.state().1 = false;
+        self.state().is_disconnected = false;
     }
 }
 
@@ -60,13 +86,16 @@ impl Cache {
         Ok(true)
     }
 
-    /// Waits for keys that others have written. Fails when a connection has ended.
-    pub async fn written(&self) -> Result<Vec<Vec<u8>>> {
+    /// Waits for what others have done. Fails when a connection has ended.
+    pub async fn reports(&self) -> Result<Reports> {
         loop {
-            match std::mem::take(&mut *self.inbox.state()) {
-                (_, true) => return Err(anyhow!("it closed the connection").context(self.primaries[0].side())),
-                (keys, _) if !keys.is_empty() => return Ok(keys),
-                _ => {}
+            {
+                let mut state = self.inbox.state();
+                state.has_listener = true;
+                ensure!(!state.is_disconnected, anyhow!("it closed the connection").context(self.primaries[0].side()));
+                if state.reports.was_flushed || !state.reports.written.is_empty() {
+                    return Ok(std::mem::take(&mut state.reports));
+                }
             }
             self.inbox.changed.notified().await;
         }

@@ -12,10 +12,11 @@ use super::replay::Options;
 use super::{say, with_cache};
 use crate::action::backfill::{Chunk, Job};
 use crate::action::{Actions, Pace, Source};
+use crate::config::Action;
 use crate::fault::NeedsPerson;
 use crate::rules::{Reason, Work, glob};
 use crate::schema::{Table, TableName, Value};
-use crate::source::text;
+use crate::source::{SqlMode, text};
 
 const MOST_ROWS_PER_CHUNK: usize = 4096;
 /// Saving it waits behind the writes that are under way.
@@ -35,7 +36,8 @@ fn jobs(options: &Options, source: &Source) -> Result<Vec<Job>> {
         .iter()
         .filter(|name| glob::fits_table(&pattern, name) && !catalog.rules_for(name).is_empty())
         .collect();
-    let tables: Vec<Rc<Table>> = names.into_iter().filter_map(|name| catalog.entry(name)?.table.clone()).collect();
+    let tables: Vec<Rc<Table>> =
+        names.into_iter().filter_map(|name| catalog.entry(name)?.relation.table().cloned()).collect();
     ensure!(!tables.is_empty(), NeedsPerson(format!("no rule covers a table {written}; add one, or correct --table")));
     // Small chunks keep a low rate even.
     let most_rows = options.rate.map_or(usize::MAX, |rate| rate as usize / 20).clamp(1, MOST_ROWS_PER_CHUNK);
@@ -56,7 +58,7 @@ pub async fn run(options: &Options) -> Result<bool> {
         while let Some(chunk) = chunks.try_next().await? {
             let mut work = Work::default();
             for rule in &job.rules {
-                source.work_for(rule, chunk.rows.iter(), &mut work, |_| ());
+                source.work_for(rule, &chunk.rows, &mut work);
             }
             options.dry_run.print(&source, &work).await?;
         }
@@ -69,8 +71,10 @@ async fn progress_bar(source: &Source, jobs: &[Job]) -> Result<ProgressBar> {
         .with_style(ProgressStyle::with_template("{wide_bar} {human_pos} of about {human_len} rows, {eta} left")?);
     for name in jobs.iter().map(|job| &job.table.name).filter(|_| !bar.is_hidden()) {
         let sql = "SELECT TABLE_ROWS FROM information_schema.TABLES WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ?";
-        let rows =
-            source.db.execute(sql, &[(&name.database).into(), (&name.table).into()], Duration::from_secs(60)).await?;
+        let rows = source
+            .db
+            .execute(SqlMode::Plain, sql, &[(&name.database).into(), (&name.table).into()], Duration::from_secs(60))
+            .await?;
         bar.inc_length(rows.first().and_then(|row| text(&row[0]).parse().ok()).unwrap_or(0));
     }
     Ok(bar)
@@ -129,8 +133,9 @@ async fn fill(options: &Options, actions: &Actions, jobs: &[Job]) -> Result<bool
     bar.finish_and_clear();
     let unwritten = actions.sweep(&left.sweeps, &left.patterns, &|_, _| ()).await?;
     on_key(redis::cmd("UNLINK").arg(&key).take()).await?;
+    let sweeps_a_mirror = left.sweeps.0.keys().any(|&id| actions.plan.target(id).rule.action == Action::Mirror);
     ensure!(
-        left.refreshes.is_empty() && unwritten.is_empty(),
+        left.refreshes.is_empty() && unwritten.is_empty() && !sweeps_a_mirror,
         "some mirrored keys couldn't be written; see above why, and run it again"
     );
     say(format_args!("backfilled {rows} rows"))?;

@@ -16,12 +16,12 @@ use crate::cache::{Cache, Locator};
 use crate::checkpoint::CheckpointFile;
 use crate::config::{Action, Config};
 use crate::fault::describe;
+use crate::rules::follow::Route;
 use crate::rules::template::printable;
-use crate::rules::value::Cached;
-use crate::rules::{Item, Items, KnownShapes, Origin, Plan, Rule, Scope, Work, sweeping_cascades};
-use crate::schema::{Kind, Table};
+use crate::rules::{Catalog, Item, Items, KnownKeys, Origin, Plan, Rule, Scope, Work, sweeping_cascades};
+use crate::schema::{Kind, Table, TableName};
 use crate::source::rows::{self, Statement};
-use crate::source::{Db, log, schema, visibility};
+use crate::source::{Db, fitness, log, schema, visibility};
 
 const KEYS_SAMPLED: usize = 20_000;
 const KEYS_PER_TEMPLATE: usize = 200;
@@ -91,8 +91,10 @@ async fn check_servers(report: &mut Report, config: Rc<Config>, plan: Rc<Plan>) 
     let cache = check_cache(report, &config, &plan).await;
     let cache = report.attempt(cache);
     let Some(db) = report.attempt(Db::connect_to_source(&config.mysql, None).await) else { return };
-    check_log(report, &config, &db, &plan).await;
-    let Some(catalog) = report.attempt(schema::catalog(&db, plan.clone(), &KnownShapes::new()).await) else { return };
+    let catalog = schema::catalog(&db, plan.clone(), &KnownKeys::new()).await;
+    let tables = catalog.as_ref().map_or_else(|_| plan.tables(), Catalog::followed_tables);
+    check_log(report, &config, &db, &tables).await;
+    let Some(catalog) = report.attempt(catalog) else { return };
     let source = Source::new(config, db, catalog);
     for rule in &plan.rules {
         let checked = check_rule(report, &source, rule).await;
@@ -137,9 +139,18 @@ async fn check_cache(report: &mut Report, config: &Config, plan: &Plan) -> Resul
     Ok(cache)
 }
 
-async fn check_log(report: &mut Report, config: &Config, db: &Db, plan: &Plan) {
-    let problems = report.attempt(log::problems(db, plan).await).unwrap_or_default();
-    problems.iter().chain(&log::format_problem(db)).for_each(|problem| report.problem(problem));
+async fn check_log(report: &mut Report, config: &Config, db: &Db, tables: &[TableName]) {
+    let mut problems = report.attempt(fitness::problems(db, tables).await).unwrap_or_default();
+    problems.extend(fitness::format_problem(db));
+    if config.mysql.url.len() > 1 {
+        problems.extend(report.attempt(fitness::unrelated(&Db::connect_to_all(&config.mysql).await).await).flatten());
+    }
+    for problem in &problems {
+        report.problem(problem);
+    }
+    if let Ok(Some(warning)) = fitness::filter_warning(db).await {
+        report.note("warning", warning);
+    }
     let end = if db.server.setting("log_bin") == "ON" { report.attempt(log::anchored_end(db).await) } else { None };
     if let Some(end) = &end {
         let by = if end.gtids.is_some() { "GTID" } else { "file and offset, so a failover sweeps" };
@@ -167,8 +178,12 @@ async fn check_log(report: &mut Report, config: &Config, db: &Db, plan: &Plan) {
         let anonymous =
             Reach { anonymous: end.iter().filter(|end| end.gtids.is_none()).count() as u64, ..Default::default() };
         let asking = async {
-            visibility::of_replica(&*Db::connect(url, &config.mysql.time_zone).await?, &db.server, Some(&anonymous))
-                .await
+            visibility::of_replica(
+                &*Db::connect(url, config.mysql.time_zone.as_ref()).await?,
+                &db.server,
+                Some(&anonymous),
+            )
+            .await
         };
         match asking.await {
             Ok(_) => report.note("ok", format_args!("the replica {} answers the fence", url.endpoint)),
@@ -180,7 +195,9 @@ async fn check_log(report: &mut Report, config: &Config, db: &Db, plan: &Plan) {
 async fn check_rule(report: &mut Report, source: &Source, rule: &Rule) -> Result<()> {
     let (problems, tables): (Vec<_>, Vec<_>) = {
         let catalog = source.catalog.borrow();
-        (catalog.problems(rule).take(10).cloned().collect(), catalog.tables_of(rule).cloned().collect())
+        let mut problems = [catalog.problems(rule), catalog.typos(rule)].concat();
+        problems.extend(catalog.hidden_view_in_lookup(rule));
+        (problems, catalog.tables_of(rule).cloned().collect())
     };
     for problem in &problems {
         report.problem(format_args!("rule {}: {problem}", rule.name));
@@ -192,8 +209,13 @@ async fn check_rule(report: &mut Report, source: &Source, rule: &Rule) -> Result
         return Ok(());
     };
     check_columns(report, source, rule, model);
-    if rule.lookup.as_ref().is_some_and(|lookup| lookup.mentions(&model.name.table)) {
-        report.note("warning", format_args!("rule {}: its lookup reads {} after the change, so it can't see the changed row as it was; put that row's own columns in a rule with no lookup", rule.name, model.name));
+    for followed in
+        source.catalog.borrow().followed(rule).iter().filter(|followed| matches!(followed.route, Route::Unknown))
+    {
+        report.note("warning", format_args!(
+            "rule {}: changes to {} sweep it, since nothing in its SQL ties that table to a key; join the table by `=`",
+            rule.name, followed.table
+        ));
     }
     let mut sample = Vec::new();
     for table in tables.iter().take(64) {
@@ -203,7 +225,7 @@ async fn check_rule(report: &mut Report, source: &Source, rule: &Rule) -> Result
         }
     }
     let mut work = Work::default();
-    source.work_for(rule, sample.iter(), &mut work, |_| ());
+    source.work_for(rule, &sample, &mut work);
     let lookups: Items = work.lookups.iter().take(8).collect();
     let collect = async |found: Work| {
         work.append(&found);
@@ -258,9 +280,12 @@ fn check_columns(report: &mut Report, source: &Source, rule: &Rule, table: &Tabl
 }
 
 fn check_cascades(report: &mut Report, source: &Source) {
+    if source.db.server.logs_own_cascades() {
+        return;
+    }
     let catalog = source.catalog.borrow();
-    let tables = catalog.names().iter().filter_map(|name| catalog.entry(name)?.table.as_ref());
-    for table in tables.filter(|_| !source.db.server.logs_cascades(source.db.server.setting("version"))) {
+    let tables = catalog.names().iter().filter_map(|name| catalog.entry(name)?.relation.table());
+    for table in tables {
         for (rule, trigger, scope) in sweeping_cascades(&catalog, table) {
             let change = if trigger == Change::Delete { "delete from" } else { "change of a key in" };
             let keys = if scope == Scope::All { "all its keys" } else { "it for keys whose row is gone" };
@@ -286,19 +311,29 @@ async fn check_keys(report: &mut Report, actions: &Actions) -> Result<()> {
             keys.iter().take(KEYS_PER_TEMPLATE).map(|key| Item::named(Origin::of(*id), key)).collect(),
             actions.plan.target(*id),
         );
-        let judged =
-            actions.source.judge(&items.iter().map(|item| (*item, Cached::Absent)).collect::<Vec<_>>(), true).await?;
-        let rowless: BTreeSet<_> = items
+        let values = actions.cache.read_present(&actions.plan, &items).await?;
+        let has_free_text = actions.source.catalog.borrow().facts(*id).has_free_text();
+        let are_rowless: Vec<_> = if has_free_text {
+            let values: Vec<_> = values.iter().map(|(item, value)| (*item, value)).collect();
+            actions.source.are_rows(target, &values).await?.into_iter().map(|is_row| is_row == Some(false)).collect()
+        } else {
+            actions.source.judge(&values, true).await?.into_iter().map(|judged| judged.row == Standing::Gone).collect()
+        };
+        let rowless: BTreeSet<_> = values
             .iter()
-            .zip(judged)
-            .filter(|(_, judged)| judged.row == Standing::Gone)
-            .map(|(item, _)| printable(item.name))
+            .zip(are_rowless)
+            .filter(|(_, is_rowless)| *is_rowless)
+            .map(|((item, _), _)| printable(item.name))
             .collect();
-        if !rowless.is_empty() {
-            let examples = rowless.iter().take(5).cloned().collect::<Vec<_>>().join(", ");
+        let examples = rowless.iter().take(5).cloned().collect::<Vec<_>>().join(", ");
+        let (rule, count, sampled) = (&target.rule.name, rowless.len(), items.len());
+        if count > 0 && has_free_text {
+            report.note("note", format_args!(
+                "rule {rule}: sweeps will spare {count} of {sampled} sampled keys, which have no row and don't read as one ({examples})"
+            ));
+        } else if count > 0 {
             report.note("warning", format_args!(
-                "rule {}: a sweep would take {} of {} sampled keys that have no row ({examples}); if they aren't cached rows, list them under `protect`",
-                target.rule.name, rowless.len(), items.len()
+                "rule {rule}: a sweep would take {count} of {sampled} sampled keys that have no row ({examples}); if they aren't cached rows, list them under `protect`"
             ));
         }
     }

@@ -46,7 +46,7 @@ impl Options {
     /// `run --dry-run`: from the end of the log, until a signal.
     pub async fn follow(&self, source: Source) -> Result<()> {
         let terminated = crate::daemon::termination()?;
-        log::insist(&source.db, &source.plan, true).await?;
+        super::insist_on_log(&source, true).await?;
         let (from, board) = (log::end(&source.db).await?, Board::new(source.plan.clone()));
         // The real daemon may have the port.
         drop(crate::http::serve(source.config.http.address()?, board.clone()).await);

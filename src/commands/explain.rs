@@ -9,6 +9,7 @@ use super::audit::describe;
 use super::{ConfigFile, say, with_cache};
 use crate::action::{Actions, Standing};
 use crate::rules::Items;
+use crate::rules::facts::Owner;
 use crate::rules::judge::Verdict;
 use crate::rules::template::printable;
 use crate::rules::value::Cached;
@@ -28,7 +29,7 @@ pub struct Options {
 
 pub async fn run(options: Options) -> Result<bool> {
     let (actions, key) = (with_cache(options.config.source(&[]).await?).await?, options.key.as_bytes());
-    let owners: Vec<_> = actions.source.catalog.borrow().owners(key).map(|target| target.id).collect();
+    let owners: Vec<_> = actions.source.catalog.borrow().owners(key).iter().map(|target| target.id).collect();
     if owners.is_empty() {
         let why = match actions.plan.candidates(key).next() {
             _ if actions.plan.is_protected(key) => "it is protected, and is never touched".into(),
@@ -61,6 +62,9 @@ pub async fn run(options: Options) -> Result<bool> {
 async fn explain(actions: &Actions, target: &Target, name: &[u8], values: bool) -> Result<()> {
     let item = Item::named(Origin::of(target.id), name);
     let cached = actions.cache.read(&actions.plan, &[item]).await?.remove(0);
+    if cached != Cached::Absent && actions.source.owners(&[(item, cached.clone())]).await? == [Owner::Foreign] {
+        return say("value: somebody else's: it has no row, so no sweep takes it");
+    }
     let judged = actions.source.judge(&[(item, cached.clone())], true).await?.remove(0);
     let known = actions.source.catalog.borrow().values_of(target, name).unwrap_or_default();
     let tests = target

@@ -24,7 +24,7 @@ use crate::checkpoint::CheckpointFile;
 use crate::config::Config;
 use crate::fault::{describe, needs_person};
 use crate::rules::Plan;
-use crate::source::{Db, schema};
+use crate::source::{Db, fitness, schema};
 
 /// `EX_CONFIG` of sysexits.h.
 const NEEDS_PERSON: u8 = 78;
@@ -104,7 +104,7 @@ impl ConfigFile {
         let db = Db::connect_to_source(&config.mysql, None).await?;
         // The daemon's checkpoint knows the keys of tables that are gone.
         let saved = CheckpointFile::read(std::path::Path::new(&*config.checkpoint.file)).ok().flatten();
-        let known = saved.map(|checkpoint| checkpoint.shapes).unwrap_or_default();
+        let known = saved.map(|checkpoint| checkpoint.known_keys(&plan)).unwrap_or_default();
         let catalog = schema::catalog(&db, plan, &known).await?;
         catalog.insist(&known)?;
         Ok(Source::new(Rc::new(config), db, catalog))
@@ -113,7 +113,19 @@ impl ConfigFile {
 
 async fn with_cache(source: Source) -> Result<Actions> {
     let cache = Cache::connect(&Locator::new(&source.config.redis)).await?;
-    Ok(Actions::new(source, Rc::new(cache)))
+    let actions = Actions::new(source, Rc::new(cache));
+    actions.find_peers().await?;
+    Ok(actions)
+}
+
+/// Fails unless the source's log shows every change that the rules need.
+async fn insist_on_log(source: &Source, needs_rows: bool) -> Result<()> {
+    let tables = source.catalog.borrow().followed_tables();
+    let mut problems = fitness::problems(&source.db, &tables).await?;
+    if needs_rows {
+        problems.extend(fitness::format_problem(&source.db));
+    }
+    fitness::insist(&source.db, &problems)
 }
 
 /// Unlike `println!`, doesn't panic when the reader has gone.

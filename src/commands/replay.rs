@@ -96,7 +96,7 @@ pub async fn run(options: Options) -> Result<bool> {
 }
 
 async fn replay(options: &Options, source: Source) -> Result<()> {
-    log::insist(&source.db, &source.plan, false).await?;
+    super::insist_on_log(&source, false).await?;
     let from = options.from.clone().or(options.since.map(|since| Place::Time(unix_time() - since.0.as_secs_f64())));
     // The schema is known to fit the log only up to where it was read.
     let now = source.catalog.borrow().read_at();
@@ -119,7 +119,8 @@ async fn replay(options: &Options, source: Source) -> Result<()> {
     }
     let pipeline = Pipeline::unguarded(with_cache(source).await?, from).await?;
     let replaying = async {
-        pipeline.read(range, std::future::pending()).await?;
+        pipeline.surveyed().await;
+        pipeline.read(range, Vec::new(), std::future::pending()).await?;
         pipeline.drain().await;
         anyhow::Ok(())
     };

@@ -82,6 +82,13 @@ pub async fn run(options: Options) -> Result<()> {
             [rate, rule.rows, rule.keys, rule.refreshes, rule.races_caught, rule.sweeps].map(|count| count.to_string()),
         )?;
         rule.broken.iter().try_for_each(|why| say(format_args!("  broken: {why}")))?;
+        if rule.spared.count > 0 {
+            say(format_args!(
+                "  spares {} keys that are no rows: {}",
+                rule.spared.count,
+                rule.spared.examples.join(", ")
+            ))?;
+        }
     }
     for sweep in &status.sweeps {
         say(format_args!(

@@ -53,10 +53,10 @@ pub struct MysqlConfig {
     /// The other servers that the application reads from.
     #[serde(default)]
     pub replicas: List<MysqlUrl>,
-    /// The zone in which TIMESTAMP columns are written: an offset, or a name that the server knows.
+    /// The zone of times in keys and values: an offset, or a name that the server knows. The server's, unless given.
     #[serde(default)]
     #[schemars(with = "Option<String>")]
-    pub time_zone: Zone,
+    pub time_zone: Option<Zone>,
     /// Tables whose statement-format writes sweep nothing.
     #[serde(default)]
     pub ignore_statements: List<Text>,
@@ -169,18 +169,12 @@ pub struct Zone {
     pub rules: TimeZone,
 }
 
-impl Default for Zone {
-    fn default() -> Self {
-        Self { name: "+00:00".into(), rules: TimeZone::UTC }
-    }
-}
-
 impl TryFrom<Text> for Zone {
     type Error = String;
 
     fn try_from(name: Text) -> Result<Self, String> {
         if name.eq_ignore_ascii_case("utc") {
-            return Ok(Self::default());
+            return Ok(Self { name: "+00:00".into(), rules: TimeZone::UTC });
         }
         match jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(name.as_bytes()) {
             Ok(rules) => Ok(Self { name: name.to_string(), rules }),

@@ -11,6 +11,7 @@ use crate::binlog::position::Position;
 use crate::cache::Cache;
 use crate::metrics::METRICS;
 use crate::pipeline::Pipeline;
+use crate::rules::template::printable;
 use crate::rules::{Plan, Rule};
 use crate::source::{Db, HEARTBEAT};
 use crate::status::{self, ErrorReport, SweepReport, report, unix_time};
@@ -58,6 +59,15 @@ pub struct RuleStatus {
     pub races_caught: u64,
     pub sweeps: u64,
     pub broken: Option<String>,
+    #[serde(default)]
+    pub spared: SparedKeys,
+}
+
+/// Keys that fit a rule's templates, and are somebody else's.
+#[derive(Default, Serialize, Deserialize)]
+pub struct SparedKeys {
+    pub count: usize,
+    pub examples: Vec<String>,
 }
 
 pub struct Board {
@@ -145,7 +155,23 @@ impl Board {
     fn problem(&self, rule: &Rule) -> Option<String> {
         let pipeline = self.pipeline.borrow();
         let catalog = pipeline.as_ref()?.actions.source.catalog.borrow();
-        catalog.problems(catalog.plan.rules.get(rule.index)?).next().cloned()
+        catalog.problems(catalog.plan.rules.get(rule.index)?).into_iter().next()
+    }
+
+    fn spared(&self, rule: &Rule) -> SparedKeys {
+        const MOST_NAMED: usize = 5;
+        let mut spared = SparedKeys::default();
+        if let Some(pipeline) = &*self.pipeline.borrow() {
+            let catalog = pipeline.actions.source.catalog.borrow();
+            for id in catalog.plan.rules.get(rule.index).into_iter().flat_map(|rule| rule.targets.clone()) {
+                let keys = catalog.facts(id).foreign_keys();
+                spared.count += keys.len();
+                spared
+                    .examples
+                    .extend(keys.take(MOST_NAMED - spared.examples.len()).map(|key| printable(key.as_bytes())));
+            }
+        }
+        spared
     }
 
     /// Brings the gauges up to date.
@@ -190,6 +216,7 @@ impl Board {
             races_caught: METRICS.verdict(&rule.name, "stale").get(),
             sweeps: sweeps.get(&rule.name).copied().unwrap_or(0),
             broken: self.problem(rule),
+            spared: self.spared(rule),
         };
         let (source, cache) = self.servers.borrow().clone();
         Status {

@@ -1,14 +1,16 @@
 //! Saves the checkpoint twice a second while it moves: in Redis, behind the writes that it covers, and in the file.
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
 
 use anyhow::Result;
 use tokio::sync::Mutex;
 use tokio::time::sleep;
 
 use super::{Daemon, TICK};
+use crate::binlog::position::Position;
 use crate::cache::marker;
-use crate::checkpoint::Checkpoint;
+use crate::checkpoint::{Checkpoint, Undoable};
 use crate::config::Action;
 use crate::pipeline::Pipeline;
 use crate::status::unix_time;
@@ -16,9 +18,9 @@ use crate::status::unix_time;
 pub struct Keeper<'a> {
     daemon: &'a Daemon,
     pipeline: &'a Pipeline,
-    /// The session began with a sweep.
-    owes_sweep: bool,
     current: RefCell<Checkpoint>,
+    /// Places that the reader has lately been at, each with the time up to which the log had been read there.
+    recent: RefCell<VecDeque<(f64, Position)>>,
     marker: Mutex<marker::Writer<'a>>,
     /// The `saved` of the checkpoint in the file.
     in_file: Mutex<Option<u64>>,
@@ -27,14 +29,43 @@ pub struct Keeper<'a> {
 impl<'a> Keeper<'a> {
     pub fn new(daemon: &'a Daemon, pipeline: &'a Pipeline, first: Checkpoint, superseded: Vec<String>) -> Self {
         daemon.checkpoint.replace(Some(first.clone()));
-        let marker = marker::Writer::new(&pipeline.actions.cache, superseded).into();
         Self {
             daemon,
             pipeline,
-            owes_sweep: first.sweep_owed,
             current: first.into(),
-            marker,
+            recent: RefCell::default(),
+            marker: marker::Writer::new(&pipeline.actions.cache, superseded).into(),
             in_file: Mutex::default(),
+        }
+    }
+
+    /// A commit is on the disk once the server is seen to have lived on for long enough after it.
+    fn note_durable(&self, undoable: &mut Undoable, resume: &Position) {
+        let ledger = &self.pipeline.ledger;
+        let undo_time = self.pipeline.actions.source.db.server.undo_time().unwrap_or_default().as_secs_f64();
+        let mut recent = self.recent.borrow_mut();
+        if let Some(now) = ledger.reading().1 {
+            if recent.back().is_none_or(|(time, _)| *time < now) {
+                recent.push_back((now, ledger.head()));
+            }
+            while let Some((time, position)) = recent.front()
+                && time + undo_time <= now
+            {
+                undoable.from = position.clone();
+                recent.pop_front();
+            }
+        }
+        if !resume.includes(&undoable.from) {
+            undoable.from = resume.clone();
+        }
+    }
+
+    fn note_debts(&self, checkpoint: &mut Checkpoint) {
+        let actions = &self.pipeline.actions;
+        for rule in &actions.plan.rules {
+            let record = checkpoint.rules.entry(rule.fingerprint.clone()).or_default();
+            record.owed = self.pipeline.ledger.owed(rule.index);
+            record.claims = actions.names_in_claims(rule).unwrap_or_default();
         }
     }
 
@@ -49,12 +80,19 @@ impl<'a> Keeper<'a> {
     }
 
     fn update(&self) -> Checkpoint {
-        let (mut current, (resume, is_at_start)) = (self.current.borrow_mut(), self.pipeline.ledger.checkpoint());
+        let mut current = self.current.borrow_mut();
         let catalog = self.pipeline.actions.source.catalog.borrow();
-        let has_moved = resume != current.resume;
-        let schema_was_ahead = if has_moved { resume.point() < catalog.read_at() } else { current.schema_was_ahead };
-        let (sweep_owed, shapes) = (self.owes_sweep && is_at_start, catalog.known_shapes());
-        let mut new = Checkpoint { resume, sweep_owed, schema_was_ahead, shapes, ..current.clone() };
+        let mut new = Checkpoint { resume: self.pipeline.ledger.checkpoint(), ..current.clone() };
+        if new.resume != current.resume {
+            new.schema_was_ahead = new.resume.point() < catalog.read_at();
+        }
+        if let Some(undoable) = &mut new.undoable {
+            self.note_durable(undoable, &new.resume);
+        }
+        new.evictions = self.pipeline.mended_evictions.get();
+        new.set_keys(catalog.known_keys());
+        self.pipeline.ledger.settle_debts();
+        self.note_debts(&mut new);
         self.note_seen(&mut new);
         if new != *current {
             new.saved = (current.saved + 1).max((unix_time() * 1000.0) as u64);
@@ -65,8 +103,16 @@ impl<'a> Keeper<'a> {
     }
 
     async fn save_marker(&self) -> Result<()> {
+        // A marker that is written again must not say that a mirror is whole, so a loss is noted first.
+        self.check_marker().await?;
         let mut marker = self.marker.lock().await;
-        if marker.save(&self.update()).await? {
+        marker.save(&self.update()).await
+    }
+
+    /// Fails if Redis has gone back in time, and has the mirrors filled if it was emptied.
+    pub async fn check_marker(&self) -> Result<()> {
+        let field = self.current.borrow().field();
+        if self.marker.lock().await.find_losses(&field).await? {
             self.pipeline.refill_mirrors();
         }
         Ok(())
@@ -91,7 +137,13 @@ impl<'a> Keeper<'a> {
         let writes_values = actions.plan.rules.iter().any(|rule| rule.action != Action::Delete);
         let marking = async {
             let mut finishing = std::pin::pin!(finishing);
-            while tokio::time::timeout(TICK, &mut finishing).await.is_err() {
+            loop {
+                tokio::select! {
+                    () = &mut finishing => break,
+                    // Redis also reports the flush of another database, so only the marker can tell.
+                    () = self.pipeline.flushed.notified() => {}
+                    () = sleep(TICK) => {}
+                }
                 self.save_marker().await?;
                 self.daemon.board.observe();
                 for node in actions.cache.primaries.iter().filter(|_| writes_values) {
@@ -116,6 +168,8 @@ impl<'a> Keeper<'a> {
 impl Drop for Keeper<'_> {
     /// The next session must know all that this one saw. The position stays: the work that held it is being dropped.
     fn drop(&mut self) {
-        self.daemon.checkpoint.borrow_mut().iter_mut().for_each(|checkpoint| self.note_seen(checkpoint));
+        let Some(checkpoint) = &mut *self.daemon.checkpoint.borrow_mut() else { return };
+        self.note_seen(checkpoint);
+        self.note_debts(checkpoint);
     }
 }

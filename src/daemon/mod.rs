@@ -27,7 +27,7 @@ use crate::config::{Config, MysqlUrl};
 use crate::fault::{LogLost, Retry, Side, describe, needs_person};
 use crate::metrics::METRICS;
 use crate::rules::Plan;
-use crate::source::{Db, log, schema};
+use crate::source::{Db, fitness, schema};
 use crate::status::report;
 
 /// How often the lock is renewed and the checkpoint saved.
@@ -53,6 +53,8 @@ struct Daemon {
     source: RefCell<Option<MysqlUrl>>,
     log_is_lost: Cell<bool>,
     has_started: Cell<bool>,
+    /// The source has been writable, so a read-only one is only standing in for it.
+    has_followed_primary: Cell<bool>,
     stopping: Sender<bool>,
 }
 
@@ -88,6 +90,7 @@ pub async fn run(path: &Path) -> Result<()> {
         source: RefCell::default(),
         log_is_lost: Cell::default(),
         has_started: Cell::default(),
+        has_followed_primary: Cell::default(),
         stopping: Sender::default(),
     };
     crate::http::serve(setup.config.http.address()?, daemon.board.clone()).await?;
@@ -119,6 +122,9 @@ pub async fn run(path: &Path) -> Result<()> {
         let Some(new) = next else { return Ok(()) };
         daemon.stopping.send_replace(false);
         daemon.board.set_plan(new.plan.clone());
+        if new.config.mysql.url[..] != setup.config.mysql.url[..] {
+            daemon.has_followed_primary.set(false);
+        }
         setup = new;
         METRICS.reloads.with_label_values(&["ok"]).inc();
         tracing::info!(rules = setup.plan.rules.len(), "reloaded");
@@ -163,9 +169,14 @@ impl Daemon {
         let new = Setup::load(path)?;
         let current = self.source.borrow().clone();
         let db = Db::connect_to_source(&new.config.mysql, current.as_ref()).await?;
-        log::insist(&db, &new.plan, false).await?;
-        let known = self.checkpoint.borrow().as_ref().map(|checkpoint| checkpoint.shapes.clone()).unwrap_or_default();
-        schema::catalog(&db, new.plan.clone(), &known).await?.insist(&known)?;
+        let known = self.checkpoint.borrow().as_ref().map(|saved| saved.known_keys(&new.plan)).unwrap_or_default();
+        let catalog = schema::catalog(&db, new.plan.clone(), &known).await?;
+        catalog.insist(&known)?;
+        let mut problems = fitness::problems(&db, &catalog.followed_tables()).await?;
+        if new.config.mysql.url[..] != old.config.mysql.url[..] {
+            problems.extend(fitness::unrelated(&Db::connect_to_all(&new.config.mysql).await).await?);
+        }
+        fitness::insist(&db, &problems)?;
         crate::cache::Cache::connect(&new.locator).await?;
         if (&new.config.http.listen, &new.config.checkpoint.file)
             != (&old.config.http.listen, &old.config.checkpoint.file)

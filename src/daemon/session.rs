@@ -3,6 +3,7 @@
 use std::cell::{Cell, OnceCell};
 use std::convert::Infallible;
 use std::rc::Rc;
+use std::time::Duration;
 
 use anyhow::Result;
 use tokio::time::{Instant, sleep, timeout};
@@ -16,11 +17,17 @@ use crate::action::Actions;
 use crate::binlog::position::Point;
 use crate::cache::Cache;
 use crate::cache::lock::Lock;
+use crate::checkpoint::Owed;
 use crate::fault::{SourceChanged, is_mysql};
 use crate::metrics::METRICS;
 use crate::pipeline::Pipeline;
-use crate::source::{Db, log};
+use crate::source::{Db, fitness};
 use crate::status::report;
+
+/// How long readiness waits for other people's keys to be found. In a large Redis, that goes on afterwards.
+const SURVEY_TIME: Duration = Duration::from_millis(500);
+/// Only a new connection shows where an address leads now. `/sync` makes one unless it has done so this recently.
+const ADDRESS_CHECK: Duration = Duration::from_millis(100);
 
 impl Daemon {
     pub(super) async fn session(&self, setup: &Setup) -> Result<()> {
@@ -28,7 +35,12 @@ impl Daemon {
         let db = Db::connect_to_source(&setup.config.mysql, current.as_ref()).await?;
         self.source.replace(Some(db.url.clone()));
         self.insist_on_log(setup, &db).await?;
-        if let Some(problem) = &log::format_problem(&db) {
+        if self.checkpoint.borrow().is_none() && setup.config.mysql.url.len() > 1 {
+            let problem = fitness::unrelated(&Db::connect_to_all(&setup.config.mysql).await).await?;
+            fitness::insist(&db, problem.as_slice())?;
+        }
+        self.has_followed_primary.set(self.has_followed_primary.get() || db.server.is_writable());
+        if let Some(problem) = &fitness::format_problem(&db) {
             report("mysql", problem);
         }
         METRICS.set_up("mysql", true);
@@ -81,19 +93,22 @@ impl Daemon {
             }
         };
         let leading = async {
-            let Start { source, checkpoint, sweep, emptied, superseded } = self.start(setup, db, cache, true).await?;
+            let Start { source, checkpoint, reasons, rules_ahead, superseded } =
+                self.start(setup, db, cache, true).await?;
             let actions = Actions::new(source, cache.clone());
             let pipeline = Rc::new(Pipeline::guarded(actions, checkpoint.resume.clone()).await?);
             pipeline.actions.deadline.set(Some(renewed.get()));
-            if let Some(reason) = sweep {
-                pipeline.sweep_everything(reason);
-            }
-            if emptied {
-                pipeline.refill_mirrors();
+            pipeline.mended_evictions.set(checkpoint.evictions);
+            for (rule, reason) in setup.plan.rules.iter().zip(reasons) {
+                let record = &checkpoint.rules[&rule.fingerprint];
+                let must_claim_again = !record.claims.is_empty() && pipeline.actions.begin_claims(rule, &record.claims);
+                if let Some(owed) = record.owed.or(must_claim_again.then_some(Owed::Fill)) {
+                    pipeline.owe(rule, owed, reason);
+                }
             }
             let keeper = Keeper::new(self, current.get_or_init(|| pipeline), checkpoint, superseded);
             self.log_is_lost.set(false);
-            self.follow(current.get().expect("just set"), &keeper).await
+            self.follow(setup, current.get().expect("just set"), &keeper, rules_ahead).await
         };
         tokio::select! {
             biased;
@@ -102,20 +117,27 @@ impl Daemon {
         }
     }
 
-    async fn follow(&self, pipeline: &Rc<Pipeline>, keeper: &Keeper<'_>) -> Result<()> {
+    async fn follow(
+        &self,
+        setup: &Setup,
+        pipeline: &Rc<Pipeline>,
+        keeper: &Keeper<'_>,
+        rules_ahead: Vec<(Point, usize)>,
+    ) -> Result<()> {
         let _shown = self.board.show(pipeline.clone());
         keeper.save().await?;
         METRICS.leader.set(1);
         let announcing = async {
             pipeline.ledger.reaching(Point::default()).await;
+            drop(timeout(SURVEY_TIME, pipeline.surveyed()).await);
             self.has_started.set(true);
             self.board.set_state(State::Following);
-            tracing::info!(source = %pipeline.actions.source.db.url.endpoint, from = %pipeline.ledger.checkpoint().0, "following");
-            self.answer_syncs(pipeline).await
+            tracing::info!(source = %pipeline.actions.source.db.url.endpoint, from = %pipeline.ledger.checkpoint(), "following");
+            self.answer_syncs(setup, pipeline, keeper).await
         };
         let stopped = || async { drop(self.stopping.subscribe().wait_for(|stopping| *stopping).await) };
         let reading = async {
-            pipeline.read(None, stopped()).await?;
+            pipeline.read(None, rules_ahead, stopped()).await?;
             pipeline.drain().await;
             std::future::pending::<Result<Infallible>>().await
         };
@@ -135,18 +157,35 @@ impl Daemon {
     }
 
     /// One question to MySQL serves all the calls that came before it.
-    async fn answer_syncs(&self, pipeline: &Pipeline) -> Result<Infallible> {
+    async fn answer_syncs(&self, setup: &Setup, pipeline: &Pipeline, keeper: &Keeper<'_>) -> Result<Infallible> {
+        let (db, cache) = (&pipeline.actions.source.db, &pipeline.actions.cache);
+        let mut addresses_checked: Option<Instant> = None;
         loop {
             let mut callers = self.board.sync_callers().await;
+            let syncing = async {
+                if addresses_checked.is_none_or(|checked| checked.elapsed() > ADDRESS_CHECK) {
+                    let began = Instant::now();
+                    tokio::try_join!(self.check_source(setup, db), cache.follow_address())?;
+                    addresses_checked = Some(began);
+                }
+                let (is_primary, (), ()) =
+                    tokio::try_join!(self.has_every_commit(setup, db), keeper.check_marker(), pipeline.catch_up())?;
+                if is_primary {
+                    pipeline.drain().await;
+                    cache.wait_for_replicas().await?;
+                }
+                anyhow::Ok(is_primary)
+            };
             let synced = tokio::select! {
                 biased;
-                synced = pipeline.sync() => synced,
+                synced = syncing => synced,
                 () = async { for caller in &mut callers { caller.closed().await } } => continue,
             };
             match synced {
-                Ok(()) => callers.into_iter().for_each(|caller| caller.send(()).unwrap_or_default()),
-                Err(error) if is_mysql(&error) => sleep(TICK / 5).await,
-                Err(error) => return Err(error),
+                Ok(true) => callers.into_iter().for_each(|caller| caller.send(()).unwrap_or_default()),
+                Err(error) if !is_mysql(&error) => return Err(error),
+                // The callers ask again, until their time is up.
+                Ok(false) | Err(_) => sleep(ADDRESS_CHECK).await,
             }
         }
     }

@@ -9,7 +9,7 @@ use super::board::State;
 use super::{Daemon, Setup, TICK};
 use crate::cache::lock::Lock;
 use crate::cache::{Cache, marker};
-use crate::checkpoint::{Checkpoint, choose};
+use crate::checkpoint::Checkpoint;
 use crate::source::Db;
 
 impl Daemon {
@@ -21,9 +21,10 @@ impl Daemon {
         tracing::info!("standing by: another daemon has these rules");
         let mut is_saved = false;
         loop {
-            let markers = choose(&ours, None, &marker::read_all(cache).await?).checkpoints;
-            if let Some(leaders) = markers.into_iter().find(|marker| marker.rules == ours.rules) {
-                let copy = Checkpoint { writer: self.token.clone(), ..leaders };
+            let markers = marker::read_all(cache).await?;
+            let mut entries = markers.iter().flat_map(|primary| &primary.entries);
+            if let Some(leaders) = entries.find(|entry| entry.field() == ours.field()) {
+                let copy = Checkpoint { writer: self.token.clone(), ..leaders.clone() };
                 let is_new = self.checkpoint.replace(Some(copy.clone())).as_ref() != Some(&copy);
                 is_saved = self.save_file(&copy, is_new || !is_saved).await;
             }

@@ -13,7 +13,7 @@ use crate::config::MysqlUrl;
 use crate::fault::{Retry, describe, is_mysql};
 use crate::metrics::METRICS;
 use crate::rules::judge::Verdict;
-use crate::rules::{Item, Rule, Work};
+use crate::rules::{Item, Work};
 use crate::safety::fence::{Due, Horizon};
 use crate::source::{Db, visibility};
 use crate::status::report;
@@ -94,7 +94,8 @@ impl Pipeline {
             (&self.actions.source, METRICS.replica_up.with_label_values(&[url.endpoint.to_string()]), Retry::default());
         loop {
             let polling = async {
-                let (replica, mut stalled) = (Db::connect(url, &source.config.mysql.time_zone).await?, Duration::ZERO);
+                let (replica, mut stalled) =
+                    (Db::connect(url, source.config.mysql.time_zone.as_ref()).await?, Duration::ZERO);
                 let mut asked = self.fence.borrow().awaited(server).cloned();
                 loop {
                     let horizon = visibility::of_replica(&replica, &source.db.server, asked.as_ref()).await?;
@@ -115,7 +116,7 @@ impl Pipeline {
 
     pub(super) async fn release(&self) -> Result<Infallible> {
         loop {
-            let Due { work, was_slow, reread } = self.fence.borrow_mut().take_due(self.now());
+            let Due { work, reread } = self.fence.borrow_mut().take_due(self.now());
             self.fence_emptied.notify_waiters();
             if let Some(ticket) = reread {
                 self.rereads.push_stretch(Work::default(), &ticket);
@@ -136,9 +137,7 @@ impl Pipeline {
             self.second_deletes
                 .send(Work { deletes: unguarded.into_iter().collect(), ..Work::default() }, &ticket)
                 .await;
-            // Without tracking, the guard never learns that a rule has leases.
-            let only_whole = was_slow || !self.guard.borrow().is_tracking();
-            self.clear_again(guarded, only_whole).await?;
+            self.clear_again(guarded).await?;
             self.dispatch(work, &ticket).await;
         }
     }
@@ -154,30 +153,23 @@ impl Pipeline {
         }
     }
 
-    /// Spares a value that agrees with the row, so that a hot key doesn't miss twice. One that shows only some columns
-    /// is spared only after a quick commit, and the guard clears it when its window closes.
-    async fn clear_again(&self, deletes: Vec<Item<'_>>, only_whole: bool) -> Result<()> {
+    /// Spares a value that shows the whole row as it is now, so that a hot key doesn't miss twice.
+    async fn clear_again(&self, deletes: Vec<Item<'_>>) -> Result<()> {
         let (actions, plan) = (&self.actions, &*self.actions.plan);
-        // An in-process cache can't be read, and leases promise more than a verdict can.
-        let may_spare = |rule: &Rule| rule.publish.is_none() && !rule.has_leases.get();
+        // An in-process cache can't be read.
         let (judged, mut doomed): (Vec<_>, Vec<_>) =
-            deletes.into_iter().partition(|item| may_spare(&plan.target(item.origin.target).rule));
+            deletes.into_iter().partition(|item| plan.target(item.origin.target).rule.publish.is_none());
         for chunk in judged.chunks(1024) {
             if !actions.cache.may_hold_any(plan, chunk).await? {
                 continue;
             }
             for chunk in actions.cache.in_reads(chunk) {
                 let filled = actions.cache.read_present(plan, chunk).await?;
-                let verdicts = actions.source.judge_or_doubt(&filled, false).await?;
-                let is_spared =
-                    |verdict: &Verdict| matches!(verdict, Verdict::Fresh { whole } if *whole || !only_whole);
-                doomed.extend(
-                    filled
-                        .iter()
-                        .zip(verdicts)
-                        .filter(|(_, judged)| !is_spared(&judged.verdict))
-                        .map(|((item, _), _)| *item),
-                );
+                for ((item, _), judged) in filled.iter().zip(actions.source.judge_or_doubt(&filled, false).await?) {
+                    if judged.verdict != (Verdict::Fresh { whole: true }) {
+                        doomed.push(*item);
+                    }
+                }
             }
         }
         actions.cache.delete(plan, doomed.into_iter()).await

@@ -7,12 +7,13 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Pipeline;
 use crate::action::Pace;
+use crate::cache::Reports;
 use crate::config::Action;
 use crate::metrics::METRICS;
-use crate::rules::judge::Verdict;
+use crate::rules::facts::Owner;
 use crate::rules::{Item, Reason, Scope, Work};
 use crate::safety::Millis;
-use crate::safety::guard::{Finding, Lapse, Suspect};
+use crate::safety::guard::{Cover, Finding, Lapse, Suspect};
 
 /// A new generation doesn't wake the guard, so that a delete costs no wake-up.
 const LONGEST_SLEEP: Millis = 250;
@@ -22,9 +23,13 @@ impl Pipeline {
     /// Always reads, since Redis buffers without limit for a client that doesn't.
     pub(super) async fn listen(&self) -> Result<Infallible> {
         loop {
-            let keys = self.actions.cache.written().await?;
+            let Reports { written, was_flushed } = self.actions.cache.reports().await?;
+            if was_flushed {
+                self.flushed.notify_one();
+            }
+            self.check_mirrored_keys(&written);
             let (mut guard, catalog, now) = (self.guard.borrow_mut(), self.actions.source.catalog.borrow(), self.now());
-            for key in &keys {
+            for key in &written {
                 guard.written(key, &catalog, now);
             }
             self.guard_changed.notify_waiters();
@@ -68,17 +73,28 @@ impl Pipeline {
         let mut cached = actions.cache.read(plan, items).await?;
         let mut findings: Vec<_> =
             suspects.iter().zip(&cached).map(|(suspect, cached)| Finding::of(cached, suspect.known)).collect();
-        let needs_judging = |&nth: &usize| matches!(findings[nth], Finding::Value { .. }) && !suspects[nth].closing;
-        let new: Vec<_> = (0..items.len()).filter(needs_judging).collect();
-        let values: Vec<_> = new.iter().map(|&nth| (items[nth], std::mem::take(&mut cached[nth]))).collect();
-        let needs_rows = suspects.iter().any(|suspect| suspect.scope == Scope::Orphans);
-        for (&nth, judged) in new.iter().zip(actions.source.judge_or_doubt(&values, needs_rows).await?) {
-            let rule = &plan.target(items[nth].origin.target).rule;
-            METRICS.verdict(&rule.name, judged.verdict.label()).inc();
-            rule.has_leases.set(rule.has_leases.get() || judged.verdict == Verdict::Lease);
-            if let Finding::Value { verdict, orphan, .. } = &mut findings[nth] {
-                (*orphan, *verdict) = (judged.is_orphan(), judged.verdict);
+        let mut new = Vec::new();
+        let mut values = Vec::new();
+        for (nth, suspect) in suspects.iter().enumerate() {
+            if matches!(findings[nth], Finding::Value { .. }) && (!suspect.closing || suspect.cover != Cover::Change) {
+                new.push(nth);
+                values.push((items[nth], std::mem::take(&mut cached[nth])));
             }
+        }
+        let is_after_sweep = suspects.iter().any(|suspect| suspect.cover != Cover::Change);
+        let owners = if is_after_sweep { actions.source.owners(&values).await? } else { Vec::new() };
+        let needs_rows = suspects.iter().any(|suspect| suspect.cover == Cover::Sweep(Scope::Orphans));
+        let verdicts = actions.source.judge_or_doubt(&values, needs_rows).await?;
+        for (index, (&nth, judged)) in new.iter().zip(verdicts).enumerate() {
+            let Finding::Value { verdict, concerned, .. } = &mut findings[nth] else { continue };
+            *concerned = match suspects[nth].cover {
+                Cover::Change => true,
+                Cover::Sweep(_) if owners[index] == Owner::Foreign => false,
+                Cover::Sweep(Scope::Orphans) => judged.is_orphan(),
+                Cover::Sweep(Scope::All) => true,
+            };
+            METRICS.verdict(&plan.target(items[nth].origin.target).rule.name, judged.verdict.label()).inc();
+            *verdict = judged.verdict;
         }
         self.evict(suspects, &findings).await?;
         Ok(new.len())

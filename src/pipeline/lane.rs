@@ -42,6 +42,10 @@ impl Lane {
         self.push(work, ticket);
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.queued.borrow().is_none()
+    }
+
     pub fn sweeps(&self) -> Sweeps {
         self.queued.borrow().as_ref().map(|(queued, _)| queued.sweeps.clone()).unwrap_or_default()
     }

@@ -1,14 +1,17 @@
 //! How far the log has been read, applied, and finished with.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use foldhash::HashMap;
 use tokio::sync::Notify;
 
 use crate::binlog::position::{Point, Position};
+use crate::checkpoint::Owed;
 use crate::safety::hold::{Hold, Holds, Ticket};
 use crate::source::reader::Batch;
+use crate::status::unix_time;
 
 pub struct Ledger {
     unfinished: Rc<Holds<Position>>,
@@ -17,6 +20,8 @@ pub struct Ledger {
     restart: RefCell<Hold<Position>>,
     /// A restart must read the rows of a prepared XA transaction again.
     prepared: RefCell<HashMap<String, Ticket>>,
+    /// For each rule's index and kind of work that it is owed, the number of the hold that ends with that work.
+    debts: RefCell<BTreeMap<(usize, Owed), u64>>,
     at: Cell<Point>,
     read_until: Cell<Option<f64>>,
     pub(super) last_ddl: Cell<Point>,
@@ -25,19 +30,52 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(from: Position) -> Self {
-        let (unfinished, (prepared, at, read_until, last_ddl, advanced)) = (Holds::new(), Default::default());
+        let (unfinished, (prepared, debts, at, read_until, last_ddl, advanced)) = (Holds::new(), Default::default());
         let restart = unfinished.hold(from).into();
-        Self { unfinished, unapplied: Holds::new(), restart, prepared, at, read_until, last_ddl, advanced }
+        Self { unfinished, unapplied: Holds::new(), restart, prepared, debts, at, read_until, last_ddl, advanced }
     }
 
     /// For work that comes after all that has been read.
-    pub(super) fn ticket(&self, committed: f64, guarded: bool) -> Ticket {
+    fn ticket(&self, committed: f64, guarded: bool) -> Ticket {
         Ticket {
             from: self.restart.borrow().clone(),
             to: self.at.get(),
             unapplied: Some(self.unapplied.hold(committed)),
             guarded,
         }
+    }
+
+    /// For work that is no part of applying a change.
+    pub(super) fn background_ticket(&self) -> Ticket {
+        Ticket { from: self.restart.borrow().clone(), to: self.at.get(), unapplied: None, guarded: false }
+    }
+
+    /// Gives the ticket for work that reading the log again wouldn't bring back.
+    pub(super) fn owe(&self, rule: usize, owed: Owed) -> Ticket {
+        let unapplied = self.unapplied.hold(unix_time());
+        let ticket =
+            Ticket { unapplied: Some(unapplied.clone()), guarded: owed == Owed::Sweep, ..self.background_ticket() };
+        // A sweep isn't over until the guard's window after it has closed.
+        let number = if owed == Owed::Sweep { ticket.from.number() } else { unapplied.number() };
+        self.debts.borrow_mut().insert((rule, owed), number);
+        ticket
+    }
+
+    /// Forgets the debts whose work is done. Work that is dropped lets go of its ticket too, so this is for a
+    /// pipeline that is running.
+    pub fn settle_debts(&self) {
+        self.debts.borrow_mut().retain(|(_, owed), debt| {
+            let oldest = match owed {
+                Owed::Sweep => self.unfinished.oldest_number(),
+                Owed::Fill => self.unapplied.oldest_number(),
+            };
+            oldest.is_some_and(|oldest| oldest <= *debt)
+        });
+    }
+
+    /// The most that the rule with this index is owed.
+    pub fn owed(&self, rule: usize) -> Option<Owed> {
+        [Owed::Sweep, Owed::Fill].into_iter().find(|&owed| self.debts.borrow().contains_key(&(rule, owed)))
     }
 
     /// Moves past a batch, and gives the ticket for its work.
@@ -66,7 +104,7 @@ impl Ledger {
     }
 
     /// How far the log is read, and up to what time. While only heartbeats come, only the time moves.
-    pub(super) fn reading(&self) -> (Point, Option<f64>) {
+    pub fn reading(&self) -> (Point, Option<f64>) {
         (self.at.get(), self.read_until.get())
     }
 
@@ -74,16 +112,15 @@ impl Ledger {
         self.restart.borrow().value()
     }
 
-    /// The position before which everything is done, and whether work from the very start is still open.
-    pub fn checkpoint(&self) -> (Position, bool) {
-        let (number, position) = self.unfinished.oldest().expect("the ledger holds one itself");
-        (position, number == 0)
+    /// The position before which everything is done.
+    pub fn checkpoint(&self) -> Position {
+        self.unfinished.oldest().expect("the ledger holds one itself")
     }
 
     /// All that was committed before this time is applied; and whether nothing is waiting.
     pub fn applied_until(&self) -> Option<(f64, bool)> {
         match self.unapplied.oldest() {
-            Some((_, committed)) => Some((committed, false)),
+            Some(committed) => Some((committed, false)),
             None => self.read_until.get().filter(|&time| time > 1e9).map(|time| (time, true)),
         }
     }

@@ -8,26 +8,29 @@ mod fencing;
 mod guarding;
 mod lane;
 mod ledger;
+mod mirrors;
+mod survey;
 mod sync;
 mod workers;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::{StreamExt, TryFutureExt, TryStreamExt, stream};
-use tokio::sync::{Notify, Semaphore, mpsc};
+use tokio::sync::{Notify, Semaphore, mpsc, watch};
 use tokio::time::Instant;
 
 use self::lane::Lane;
 pub use self::ledger::Ledger;
 use crate::action::Actions;
-use crate::binlog::position::{Position, Reach};
+use crate::binlog::position::{Point, Position, Reach};
 use crate::config::{Action, MysqlUrl};
 use crate::metrics::METRICS;
-use crate::rules::{Reason, TargetId, Work};
+use crate::rules::{Target, TargetId, Work};
 use crate::safety::Millis;
 use crate::safety::fence::Fence;
 use crate::safety::guard::Guard;
@@ -46,6 +49,7 @@ pub struct Pipeline {
     replicas: Vec<MysqlUrl>,
     /// Without it nothing is watched, and no window holds the checkpoint.
     guarded: bool,
+    is_tracking: bool,
     guard: RefCell<Guard>,
     guard_changed: Notify,
     fence: RefCell<Fence>,
@@ -58,6 +62,25 @@ pub struct Pipeline {
     lookups: Lane,
     scans: Lane,
     rereads: Lane,
+    /// Mirrors to walk the tables of.
+    fills: Lane,
+    /// Redis has reported a flush,
+    pub flushed: Notify,
+    /// and it is known to have been ours.
+    emptied: Notify,
+    /// Mirrored keys that Redis has reported.
+    maybe_lost: Lane,
+    is_mending: Cell<bool>,
+    /// The mirrors that have lost a key which doesn't lead back to its row.
+    lost_blindly: RefCell<BTreeSet<usize>>,
+    /// The count of Redis's evictions up to which every mirror has been mended.
+    pub mended_evictions: Cell<Option<u64>>,
+    /// The templates with a sweep since the survey last waited for that.
+    swept: RefCell<BTreeSet<TargetId>>,
+    /// The templates that may have got rows since the survey began to read their tables.
+    rows_changed: RefCell<BTreeSet<TargetId>>,
+    rows_unknown: Notify,
+    is_surveyed: watch::Sender<bool>,
     began: Instant,
 }
 
@@ -70,31 +93,33 @@ struct Job {
 impl Pipeline {
     /// For the daemon: with the guard, and with the replicas in the fence.
     pub async fn guarded(actions: Actions, from: Position) -> Result<Self> {
-        let config = actions.source.config.clone();
-        let guarded = actions.plan.targets.iter().filter(|target| !target.rule.window.is_zero());
-        let prefixes: Vec<_> = guarded.map(|target| target.template.prefix()).collect();
+        let is_watched = |target: &&Target| !target.rule.window.is_zero() || target.rule.action == Action::Mirror;
+        let prefixes: Vec<_> =
+            actions.plan.targets.iter().filter(is_watched).map(|target| target.template.prefix()).collect();
         let is_tracking = !prefixes.is_empty() && actions.cache.track(&prefixes).await?;
         if !is_tracking && !prefixes.is_empty() {
             tracing::warn!("Redis refuses CLIENT TRACKING, so a stale fill stays until its guard window closes");
         }
         METRICS.guard_tracking.set(is_tracking.into());
-        Self::new(actions, from, config.mysql.replicas.to_vec(), Some(if is_tracking { config.guard.keys } else { 0 }))
-            .await
+        Self::new(actions, from, true, is_tracking).await
     }
 
     /// For a replay, which doesn't stay to watch.
     pub async fn unguarded(actions: Actions, from: Position) -> Result<Self> {
-        Self::new(actions, from, Vec::new(), None).await
+        Self::new(actions, from, false, false).await
     }
 
-    async fn new(actions: Actions, from: Position, replicas: Vec<MysqlUrl>, capacity: Option<usize>) -> Result<Self> {
+    async fn new(actions: Actions, from: Position, guarded: bool, is_tracking: bool) -> Result<Self> {
+        let config = &actions.source.config;
+        let replicas = if guarded { config.mysql.replicas.to_vec() } else { Vec::new() };
         let mut fence = Fence::new(replicas.len());
         // A backlog that is visible already needs no second delete.
         fence.observe(0, visibility::of_source(&actions.source.db, None).await?);
         Ok(Self {
-            guard: Guard::new(actions.plan.clone(), capacity.unwrap_or(0)).into(),
+            guard: Guard::new(actions.plan.clone(), if is_tracking { config.guard.keys } else { 0 }).into(),
             ledger: Ledger::new(from),
-            guarded: capacity.is_some(),
+            guarded,
+            is_tracking,
             fence: fence.into(),
             began: Instant::now(),
             actions,
@@ -108,6 +133,17 @@ impl Pipeline {
             lookups: Default::default(),
             scans: Default::default(),
             rereads: Default::default(),
+            fills: Default::default(),
+            flushed: Default::default(),
+            emptied: Default::default(),
+            maybe_lost: Default::default(),
+            is_mending: Default::default(),
+            lost_blindly: Default::default(),
+            mended_evictions: Default::default(),
+            swept: Default::default(),
+            rows_changed: Default::default(),
+            rows_unknown: Default::default(),
+            is_surveyed: Default::default(),
         })
     }
 
@@ -119,33 +155,24 @@ impl Pipeline {
         self.began + Duration::from_millis(time)
     }
 
-    pub fn sweep_everything(&self, reason: Reason) {
-        self.sweep(self.actions.plan.all_targets(), reason);
-    }
-
-    /// For a Redis that was emptied, in which a mirror's miss would read as "no such row".
-    pub fn refill_mirrors(&self) {
-        let mirrors = self.actions.plan.targets.iter().filter(|target| target.rule.action == Action::Mirror);
-        self.sweep(mirrors.map(|target| target.id), Reason::LostMarker);
-    }
-
-    fn sweep(&self, targets: impl Iterator<Item = TargetId>, reason: Reason) {
-        let mut work = Work::default();
-        work.sweeps.add_all(targets, reason);
-        self.scans.push(work, &self.ledger.ticket(unix_time(), self.guarded));
-    }
-
     /// Reads the range, or follows the log until `stop`, and returns when what was read has had its first delete.
-    pub async fn read(&self, range: Option<Range>, stop: impl Future<Output = ()>) -> Result<()> {
+    pub async fn read(
+        &self,
+        range: Option<Range>,
+        rules_ahead: Vec<(Point, usize)>,
+        stop: impl Future<Output = ()>,
+    ) -> Result<()> {
         let room = &Semaphore::new(BYTES_IN_FLIGHT);
         let (sender, mut receiver) = mpsc::channel(1);
         let reading = async move {
             let source = &self.actions.source;
-            let reader = Reader::new(&source.db, source.catalog.clone(), self.ledger.head(), range);
+            let reader =
+                Reader::new(&source.db, source.catalog.clone(), self.ledger.head(), range).passing_over(rules_ahead);
             let sink = async |mut batch: Batch| {
                 // Room first: work that has moved the ledger must not be dropped.
                 let bytes = room.acquire_many(batch.work.size().min(BYTES_IN_FLIGHT) as u32).await?;
                 let place = if batch.work.is_empty() { None } else { Some(sender.reserve().await?) };
+                self.note(&batch.work);
                 let ticket = self.ledger.advance(&mut batch, self.guarded);
                 match place {
                     Some(place) => place.send((Job { work: batch.work, reach: batch.reach, ticket }, bytes)),
@@ -172,6 +199,15 @@ impl Pipeline {
             Ok(())
         };
         tokio::try_join!(biased; reading, clearing).map(drop)
+    }
+
+    /// Learns from new work which keys are those of rows.
+    fn note(&self, work: &Work) {
+        let mut catalog = self.actions.source.catalog.borrow_mut();
+        for items in [&work.deletes, &work.refreshes, &work.patterns] {
+            catalog.note_keys(items);
+        }
+        self.note_sweeps(&work.sweeps);
     }
 
     /// The first delete. It waits for nothing.
@@ -213,12 +249,16 @@ impl Pipeline {
             result = self.run_lookups() => result,
             result = self.run_scans() => result,
             result = self.run_rereads() => result,
+            result = self.run_fills() => result,
+            result = self.run_mends() => result,
+            result = self.watch_mirrors() => result,
+            result = self.run_surveys() => result,
         }
     }
 
     /// The sweeps that have yet to begin.
     pub fn waiting_sweeps(&self) -> Vec<SweepReport> {
-        SweepReport::of(&self.actions.plan, &self.scans.sweeps())
+        [&self.scans, &self.fills].iter().flat_map(|lane| SweepReport::of(&self.actions.plan, &lane.sweeps())).collect()
     }
 
     pub fn watched_keys(&self) -> usize {

@@ -40,10 +40,9 @@ impl Pipeline {
         }
     }
 
-    /// Waits until every transaction that was committed before this call is applied.
-    pub async fn sync(&self) -> Result<()> {
+    /// Waits until every transaction that was committed before this call has been read.
+    pub async fn catch_up(&self) -> Result<()> {
         self.ledger.reaching(self.end_of_log().await?).await;
-        self.drain().await;
         Ok(())
     }
 

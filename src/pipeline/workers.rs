@@ -23,7 +23,7 @@ const MOST_FAILED_BYTES: usize = 256 << 10;
 
 impl Pipeline {
     /// Tells the guard that a key's old value is gone, and what the daemon put there.
-    fn witness(&self, name: &[u8], value: Option<u64>) {
+    pub(super) fn witness(&self, name: &[u8], value: Option<u64>) {
         let mut guard = self.guard.borrow_mut();
         guard.wrote(name, value);
         if value.is_none() {
@@ -32,6 +32,7 @@ impl Pipeline {
     }
 
     async fn apply(&self, work: Work, ticket: &Ticket) -> Result<()> {
+        self.note(&work);
         self.delete_and_watch(&work, ticket).await?;
         self.dispatch(work, ticket).await;
         Ok(())
@@ -85,6 +86,11 @@ impl Pipeline {
                     sleep(renewal).await;
                 }
             };
+            let mut mirrors = work.sweeps.clone();
+            mirrors.0.retain(|&id, _| self.actions.plan.target(id).rule.action == Action::Mirror);
+            if !mirrors.0.is_empty() {
+                self.find_peers().await?;
+            }
             let witness = |name: &[u8], value| self.witness(name, value);
             let left = tokio::select! {
                 biased;
@@ -92,6 +98,10 @@ impl Pipeline {
                 left = self.actions.sweep(&work.sweeps, &work.patterns, &witness) => left?,
             };
             watch();
+            self.survey_again(&work.sweeps);
+            // A scan can't find the keys that a mirror lacks.
+            mirrors.0.retain(|_, sweep| sweep.scope == Scope::All);
+            self.fills.push(Work { sweeps: mirrors, ..Work::default() }, &ticket);
             let pause = self.pause_after(&work, began.elapsed());
             self.dispatch(left, &ticket).await;
             drop((work, ticket));
@@ -107,9 +117,13 @@ impl Pipeline {
         };
         match &work.sweeps.0 {
             none if none.is_empty() => took.min(gap),
-            sweeps if sweeps.iter().any(reads_rows) => took.min(LONGEST_REST).max(gap),
+            sweeps if sweeps.iter().any(reads_rows) => self.rest_after_reading_rows(took),
             _ => gap,
         }
+    }
+
+    pub(super) fn rest_after_reading_rows(&self, took: Duration) -> Duration {
+        took.min(LONGEST_REST).max(self.actions.source.config.sweep.gap.0)
     }
 
     /// Clears a stretch of the log again, whose keys the guard or the fence had no room for.

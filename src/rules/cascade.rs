@@ -14,7 +14,7 @@ pub struct Cascade {
     pub trigger_columns: Vec<usize>,
     pub table: Rc<Table>,
     pub change: Change,
-    /// The columns that an update writes.
+    /// The columns that an update writes, and the generated ones that follow them.
     pub changed: Vec<usize>,
     /// Whether it writes NULL to them.
     pub nulls: bool,
@@ -58,7 +58,7 @@ impl Cascade {
                     .filter_map(|(&column, &parent)| Some((column, source(parent)?)))
                     .collect(),
             },
-            changed: if deletes { Vec::new() } else { columns },
+            changed: if deletes { Vec::new() } else { child.with_dependents(columns) },
         })
     }
 }
@@ -78,7 +78,7 @@ pub fn from(catalog: &Catalog, root: &Rc<Table>) -> Vec<Cascade> {
     let mut found = vec![start(Change::Delete), start(Change::Update)];
     let mut next = 0;
     while let Some(parent) = found.get(next).cloned() {
-        for child in catalog.children(&parent.table.name).filter_map(|name| catalog.entry(name)?.table.as_ref()) {
+        for child in catalog.children(&parent.table.name).filter_map(|name| catalog.entry(name)?.relation.table()) {
             let keys = child.foreign_keys.iter().filter(|key| key.parent == parent.table.name);
             for cascade in keys.filter_map(|key| parent.through(child, key, next < 2)) {
                 if !found[2..].iter().any(|known| known.identity() == cascade.identity()) {

@@ -1,4 +1,7 @@
 //! One cached field against one cell. `Some(true)` agrees, `Some(false)` contradicts, and `None` can't be compared.
+//!
+//! Agreement lets a value stay for good, so it takes an exact reading that is the only one. A field that is merely
+//! close may be the row's earlier value.
 
 use std::borrow::Cow;
 
@@ -9,7 +12,7 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value as Json;
 
-use crate::schema::{Column, Kind};
+use crate::schema::{Kind, Row};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Field<'a> {
@@ -81,8 +84,9 @@ pub fn same_json(a: &Json, b: &Json) -> bool {
     }
 }
 
-pub fn compare(field: &Field<'_>, column: &Column, cell: Option<&[u8]>, zone: &TimeZone) -> Option<bool> {
-    let Some(bytes) = cell else {
+pub fn compare(field: &Field<'_>, row: &Row, index: usize, zone: &TimeZone) -> Option<bool> {
+    let column = &row.table.columns[index];
+    let Some(bytes) = row.get(index) else {
         return match field {
             Field::Null => Some(true),
             // Go and Java primitives have no NULL, and write their zero.
@@ -109,7 +113,7 @@ pub fn compare(field: &Field<'_>, column: &Column, cell: Option<&[u8]>, zone: &T
         Field::Number(text) | Field::Nested(text) => text,
         Field::Text(text) => text,
     };
-    if text.as_bytes() == bytes {
+    if text.as_bytes() == bytes && !matches!(column.kind, Kind::Float { bytes: 4, .. }) {
         return Some(true);
     }
     if let Kind::Binary { .. } | Kind::Opaque = column.kind {
@@ -120,7 +124,12 @@ pub fn compare(field: &Field<'_>, column: &Column, cell: Option<&[u8]>, zone: &T
     let cell = str::from_utf8(bytes).ok()?;
     match (&column.kind, field) {
         (Kind::Date | Kind::DateTime { .. } | Kind::Timestamp { .. }, _) => {
-            same_moment(field, text, cell.parse().ok()?, zone)
+            let is_instant = matches!(column.kind, Kind::Timestamp { .. });
+            same_moment(
+                field,
+                text,
+                &Moment { local: cell.parse().ok()?, instant: row.instant(index, zone)?, is_instant },
+            )
         }
         _ if column.holds_json || matches!(field, Field::Nested(_)) => {
             let (ours, theirs) =
@@ -131,9 +140,8 @@ pub fn compare(field: &Field<'_>, column: &Column, cell: Option<&[u8]>, zone: &T
         _ if column.is_number() && matches!(text, "true" | "false") => {
             Some((same_number(cell, "0")?) == (text == "false"))
         }
-        (Kind::Float { bytes, .. }, _) => {
-            let (ours, theirs) = (cell.parse::<f64>().ok()?, text.parse::<f64>().ok()?);
-            Some((ours - theirs).abs() <= ours.abs() * if *bytes == 4 { 1e-5 } else { 1e-15 })
+        (&Kind::Float { bytes, .. }, _) => {
+            same_float(text.parse().ok()?, row.exact(index).unwrap_or(cell).parse().ok()?, bytes == 4)
         }
         _ if column.is_number() => same_number(cell, text),
         (Kind::Time { .. }, _) => (text.matches(':').count() == 2).then(|| trim_fraction(cell) == trim_fraction(text)),
@@ -141,74 +149,88 @@ pub fn compare(field: &Field<'_>, column: &Column, cell: Option<&[u8]>, zone: &T
             labels.names.iter().any(|label| label.eq_ignore_ascii_case(text)).then(|| cell.eq_ignore_ascii_case(text))
         }
         (Kind::Uuid | Kind::Inet6, _) => Some(cell.eq_ignore_ascii_case(text)),
-        (_, Field::Number(_)) => same_number(cell, text),
+        // The text may have changed from `7` to `007`.
+        (_, Field::Number(_)) => same_number(cell, text).filter(|is_same| !is_same),
         (_, Field::Text(_)) => Some(false),
         _ => None,
     }
 }
 
-fn same_moment(field: &Field<'_>, text: &str, cell: DateTime, zone: &TimeZone) -> Option<bool> {
-    let in_zone = |instant: Timestamp| zone.to_datetime(instant);
-    // The wall-clock times that the field may stand for.
-    let readings = match (field, text.parse::<f64>()) {
-        (Field::Nested(parts), _) => {
-            let parts: Vec<i32> =
-                serde_json::from_str(parts).ok().filter(|parts: &Vec<i32>| (3..=7).contains(&parts.len()))?;
-            let small = |nth: usize| i8::try_from(parts.get(nth).copied().unwrap_or(0)).ok();
-            let nanoseconds = parts.get(6).copied().unwrap_or(0);
-            vec![
-                DateTime::new(
-                    parts[0].try_into().ok()?,
-                    small(1)?,
-                    small(2)?,
-                    small(3)?,
-                    small(4)?,
-                    small(5)?,
-                    nanoseconds,
-                )
-                .ok()?,
-            ]
-        }
+fn same_float(cached: f64, stored: f64, is_single: bool) -> Option<bool> {
+    if cached == stored || (is_single && cached as f32 == stored as f32) {
+        return Some(true);
+    }
+    // The server prints six digits of a FLOAT, and PHP fourteen of a DOUBLE.
+    let rounding = if is_single { 1e-5 } else { 1e-13 };
+    if (cached - stored).abs() <= stored.abs() * rounding { None } else { Some(false) }
+}
+
+/// The value of a date or time column.
+struct Moment {
+    local: DateTime,
+    /// Going by the source's zone.
+    instant: Timestamp,
+    /// Only a TIMESTAMP stores an instant. The application may keep a DATETIME in UTC, or in any other zone.
+    is_instant: bool,
+}
+
+fn same_moment(field: &Field<'_>, text: &str, cell: &Moment) -> Option<bool> {
+    let in_utc = |instant: Timestamp| TimeZone::UTC.to_datetime(instant);
+    // The wall-clock time that the field shows, and the instant that it names, if it does.
+    let (local, instant) = match (field, text.parse::<f64>()) {
+        (Field::Nested(parts), _) => (date_from_parts(parts)?, None),
         (_, Ok(epoch)) => {
-            let instants =
-                [1e6, 1e3, 1.0].map(|microseconds| Timestamp::from_microsecond((epoch * microseconds).round() as i64));
-            instants.into_iter().flatten().map(in_zone).collect()
+            let in_each_unit =
+                [1e6, 1e3, 1.0].map(|micros| Timestamp::from_microsecond((epoch * micros).round() as i64));
+            let nearest = in_each_unit.into_iter().flatten().min_by_key(|at| at.duration_since(cell.instant).abs())?;
+            (in_utc(nearest), Some(nearest))
         }
         _ => {
             let pieces = Pieces::parse(text).ok()?;
-            let civil = pieces.date().to_datetime(pieces.time().unwrap_or_default());
-            if pieces.time().is_none() && cell.time() != jiff::civil::Time::MIN {
-                return (pieces.date() != cell.date()).then_some(false);
+            if pieces.time().is_none() && cell.local.time() != jiff::civil::Time::MIN {
+                return (pieces.date() != cell.local.date()).then_some(false);
             }
-            [civil]
-                .into_iter()
-                .chain(pieces.to_numeric_offset().and_then(|offset| offset.to_timestamp(civil).ok()).map(in_zone))
-                .collect()
+            let local = pieces.date().to_datetime(pieces.time().unwrap_or_default());
+            (local, pieces.to_numeric_offset().and_then(|offset| offset.to_timestamp(local).ok()))
         }
     };
-    let mut verdict = Some(false);
-    for reading in readings {
-        // A serializer may cut or round the fraction.
-        let precision = [1_000_000_000, 1_000_000, 1000]
-            .into_iter()
-            .find(|unit| reading.subsec_nanosecond() % unit == 0)
-            .unwrap_or(1);
-        let apart = reading.duration_since(cell).abs();
-        let off_quarter_hour = (apart.as_nanos() + i128::from(precision) - 1) % (900 * 1_000_000_000);
-        if apart.as_nanos() < precision.into() {
-            return Some(true);
-        } else if apart <= SignedDuration::from_hours(15) && off_quarter_hour < 2 * i128::from(precision) - 1 {
-            // The application may be in another time zone.
-            verdict = None;
-        }
+    let is_exact = match instant {
+        None => local == cell.local,
+        Some(instant) => instant == cell.instant && (cell.is_instant || local == cell.local),
+    };
+    if is_exact {
+        return Some(true);
     }
-    verdict
+    // A serializer may cut or round the fraction, and the application may be in another time zone.
+    let precision = [1_000_000_000, 1_000_000, 1000].into_iter().find(|unit| local.subsec_nanosecond() % unit == 0);
+    let precision = i128::from(precision.unwrap_or(1));
+    let may_be_same = |apart: SignedDuration| {
+        let off_quarter_hour = (apart.abs().as_nanos() + precision - 1) % (900 * 1_000_000_000);
+        apart.abs() <= SignedDuration::from_hours(15) && off_quarter_hour < 2 * precision - 1
+    };
+    let as_instant = instant.map(|instant| instant.duration_since(cell.instant));
+    if may_be_same(local.duration_since(cell.local)) || as_instant.is_some_and(may_be_same) {
+        None
+    } else {
+        Some(false)
+    }
+}
+
+/// Jackson's `[2026, 1, 2, 3, 4, 5, 678000000]`, which leaves out the zeros at its end.
+fn date_from_parts(json: &str) -> Option<DateTime> {
+    let mut parts: Vec<i32> = serde_json::from_str(json).ok()?;
+    if !(3..=7).contains(&parts.len()) {
+        return None;
+    }
+    parts.resize(7, 0);
+    let small = |nth: usize| i8::try_from(parts[nth]).ok();
+    DateTime::new(parts[0].try_into().ok()?, small(1)?, small(2)?, small(3)?, small(4)?, small(5)?, parts[6]).ok()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::schema::tests::table;
+    use crate::schema::tests::{row, table};
 
     #[test]
     fn the_usual_encodings_are_known_and_the_rest_is_not_called_stale() {
@@ -225,6 +247,11 @@ mod tests {
             ("tinyint", Some("0"), "true", Some(false)),
             ("decimal(9,2)", Some("100.50"), "1.005E2", Some(true)),
             ("float", Some("0.1"), "0.10000000149", Some(true)),
+            ("float", Some("121.475|121.47470092773438"), "121.4747", Some(true)),
+            ("float", Some("121.475|121.47470092773438"), "121.4737", None),
+            ("float", Some("121.475|121.47470092773438"), "121.475", None),
+            ("double", Some("0.30000000000000004"), "0.3", None),
+            ("text", Some("007"), "7", None),
             ("text", Some("é\""), r#""\u00e9\"""#, Some(true)),
             ("text", Some("a"), r#""b""#, Some(false)),
             ("text", Some("a,b"), r#"["a","b"]"#, None),
@@ -234,18 +261,40 @@ mod tests {
             ("json", Some(r#"{"a": 1}"#), r#""{\"a\":2}""#, Some(false)),
             ("blob", Some("hi"), r#""aGk=""#, Some(true)),
             ("datetime(3)", AT, "1767323045678", Some(true)),
-            ("datetime(3)", AT, "1767323045", Some(true)),
+            ("datetime(3)", AT, "1767323045", None),
             ("datetime(3)", AT, "1767323047678", Some(false)),
             ("datetime(3)", AT, "1767294245678", None),
-            ("datetime(3)", AT, r#""2026-01-02T11:04:05.678+08:00""#, Some(true)),
-            ("datetime(3)", AT, r#""2026-01-02T03:04:05Z""#, Some(true)),
+            ("datetime(3)", AT, r#""2026-01-02T11:04:05.678+08:00""#, None),
+            ("timestamp(3)", AT, r#""2026-01-02T11:04:05.678+08:00""#, Some(true)),
+            ("datetime(3)", AT, r#""2026-01-02T03:04:05.678Z""#, Some(true)),
+            ("datetime(3)", AT, r#""2026-01-02T03:04:05Z""#, None),
             ("datetime(3)", AT, "[2026,1,2,3,4,5,678000000]", Some(true)),
             ("datetime(3)", AT, r#""Jan 2, 2026""#, None),
             ("date", Some("2026-01-02"), r#""2026-01-03""#, Some(false)),
         ] {
-            let column = &table("a.b", &[&format!("c {column}")]).columns[0];
-            let found = compare(&Field::from_json(json).unwrap(), column, cell.map(str::as_bytes), &TimeZone::UTC);
-            assert_eq!(found, expected, "{} {cell:?} {json}", column.declared);
+            assert_eq!(found(column, cell, json, &TimeZone::UTC), expected, "{column} {cell:?} {json}");
         }
+    }
+
+    #[test]
+    fn a_time_that_differs_by_the_zones_offset_is_not_fresh() {
+        let east = TimeZone::fixed(jiff::tz::offset(1));
+        for (column, json, expected) in [
+            ("timestamp", r#""2026-03-02T10:00:00Z""#, Some(true)),
+            ("timestamp", r#""2026-03-02T11:00:00Z""#, None),
+            ("timestamp", "1772445600", Some(true)),
+            ("timestamp", "1772449200", None),
+            ("datetime", r#""2026-03-02T11:00:00+01:00""#, Some(true)),
+            ("datetime", r#""2026-03-02T11:00:00""#, Some(true)),
+            ("datetime", r#""2026-03-02T11:00:00Z""#, None),
+            ("datetime", r#""2026-03-02T10:00:00Z""#, None),
+            ("datetime", r#""2026-03-02T10:07:00Z""#, Some(false)),
+        ] {
+            assert_eq!(found(column, Some("2026-03-02 11:00:00"), json, &east), expected, "{column} {json}");
+        }
+    }
+
+    fn found(column: &str, cell: Option<&str>, json: &str, zone: &TimeZone) -> Option<bool> {
+        compare(&Field::from_json(json).unwrap(), &row(&table("a.b", &[&format!("c {column}")]), &[cell]), 0, zone)
     }
 }

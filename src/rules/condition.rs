@@ -5,13 +5,24 @@ use crate::config::{Conditions, Scalar};
 use crate::schema::same_name;
 use crate::schema::{Column, Kind, Row};
 
+/// A cell as a flag. Text that spells neither value is not guessed at.
+pub fn truth(column: &Column, cell: &[u8]) -> Option<bool> {
+    if column.is_number() {
+        return Some(str::from_utf8(cell).ok()?.parse::<f64>().ok()? != 0.0);
+    }
+    match &*cell.trim_ascii().to_ascii_lowercase() {
+        b"1" | b"t" | b"true" | b"y" | b"yes" | b"on" | [1] => Some(true),
+        b"0" | b"f" | b"false" | b"n" | b"no" | b"off" | [0] | [] => Some(false),
+        _ => None,
+    }
+}
+
 pub fn holds(values: &[Scalar], column: &Column, cell: Option<&[u8]>) -> bool {
     let Some(cell) = cell else { return values.iter().any(|value| matches!(value, Scalar::Null)) };
     let cell = String::from_utf8_lossy(cell);
     values.iter().any(|value| match value {
         Scalar::Null => false,
-        Scalar::Bool(value) if column.is_number() => (same_number(&cell, "0") == Some(false)) == *value,
-        Scalar::Bool(value) => cell.eq_ignore_ascii_case(if *value { "true" } else { "false" }),
+        Scalar::Bool(value) => truth(column, cell.as_bytes()) == Some(*value),
         Scalar::Text(value) => match column.kind {
             _ if column.is_number() => same_number(&cell, value) == Some(true),
             Kind::Time { .. } | Kind::DateTime { .. } | Kind::Timestamp { .. } => {
@@ -34,10 +45,17 @@ pub fn impossible<'a>(values: &'a [Scalar], column: &Column) -> Option<&'a Scala
     })
 }
 
-pub fn meets(conditions: &Conditions, row: &Row) -> bool {
-    conditions.iter().all(|(name, values)| {
-        row.table.find(name).is_some_and(|column| holds(values, &row.table.columns[column], row.get(column)))
-    })
+/// `None` if that depends on a column which the table no longer has.
+pub fn meets(conditions: &Conditions, row: &Row) -> Option<bool> {
+    let mut verdict = Some(true);
+    for (name, values) in conditions {
+        match row.table.find(name) {
+            Some(column) if !holds(values, &row.table.columns[column], row.get(column)) => return Some(false),
+            Some(_) => {}
+            None => verdict = None,
+        }
+    }
+    verdict
 }
 
 #[cfg(test)]

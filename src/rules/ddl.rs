@@ -5,12 +5,12 @@ use super::catalog::Entry;
 use super::{Catalog, Reason, Rule, Sweeps};
 use crate::binlog::position::Point;
 use crate::config::Action;
-use crate::schema::{Table, TableName, same_name};
+use crate::schema::{Column, Relation, Table, TableName, same_name};
 use crate::sql::statement::TableChange;
 
 /// A table as it was read after a DDL.
 pub struct Reread {
-    pub table: Option<Table>,
+    pub relation: Relation,
     pub read_at: Point,
     /// Whether the DDL was known to be visible by then.
     pub visible: bool,
@@ -25,81 +25,121 @@ pub fn apply(
     sweeps: &mut Sweeps,
 ) -> Vec<TableName> {
     let name = &change.table;
-    let old = catalog.entry(name).cloned();
-    let old_table = old.as_ref().and_then(|old| old.table.as_deref());
-    let ahead = old.as_ref().is_none_or(|old| old.read_at >= at || old.unsure);
-    let misread = ahead && change.layout && old.as_ref().is_some_and(|old| old.used);
-    let missed_cascades = change.unlinked && old.as_ref().is_none_or(|old| old.keys_read_at >= at);
-    let Reread { mut table, read_at, visible } = reread;
-
-    let keeps_values = |column: &String| {
-        let definition = |table: &Table| table.find(column).map(|at| table.columns[at].clone());
-        let both = old_table.and_then(definition).zip(table.as_ref().and_then(definition));
-        !ahead && visible && both.is_some_and(|(old, new)| old.keeps_values(&new))
+    let listed_at = catalog.listed_at;
+    let never_seen = Entry {
+        id: 0,
+        relation: Relation::Absent,
+        read_at: listed_at,
+        keys_read_at: listed_at,
+        used: false,
+        unsure: false,
     };
-    let altered: Vec<_> =
-        change.modified.iter().filter(|column| !keeps_values(column)).chain(&change.dropped).collect();
+    let old = catalog.entry(name).cloned().unwrap_or(never_seen);
+    let Reread { mut relation, read_at, visible } = reread;
+    // What the catalog has may already show this DDL, and then says nothing of the table before it.
+    let ahead = old.read_at >= at || old.unsure;
+    let knows_both = !ahead && visible;
+    let misread = ahead && change.layout && old.used;
+    let missed_cascades = change.unlinked && old.keys_read_at >= at;
+
+    let (old_table, new_table) = (old.relation.table().map(|old| &**old), relation.table().map(|new| &**new));
+    let stays_absent = knows_both && matches!((&old.relation, &relation), (Relation::Absent, Relation::Absent));
+    let changes_rows = change.values && !stays_absent;
+    let altered = altered_columns(change, old_table, new_table, knows_both);
+    let count = |table: Option<&Table>| table.map(|table| table.columns.len());
+    let grew = change.layout && (!knows_both || count(old_table) != count(new_table));
     for rule in catalog.rules_for(name) {
-        let count = |table: Option<&Table>| table.map(|table| table.columns.len());
-        let grew = change.layout && (ahead || !visible || count(old_table) != count(table.as_ref()));
-        if change.values
+        if changes_rows
             || altered.iter().any(|column| depends_on(catalog, &rule, column))
             || (grew && rule.writes_every_column())
         {
             sweeps.add_all(rule.targets.clone(), Reason::Ddl);
-        } else if misread || missed_cascades {
-            sweeps.add_all(rule.targets.clone(), Reason::Schema);
+        }
+    }
+    for rule in catalog.rules_reading(name) {
+        if changes_rows || altered.iter().any(|column| catalog.sql_uses(&rule, column)) {
+            sweeps.add_all(rule.targets.clone(), Reason::Ddl);
         }
     }
     if misread || missed_cascades {
-        for rule in &catalog.rules_below(name) {
+        for rule in [catalog.rules_concerned(name), catalog.rules_below(name)].concat() {
             sweeps.add_all(rule.targets.clone(), Reason::Schema);
         }
     }
 
     // After an index or an option, the old columns are still right, while the new ones may be ahead of the log.
     let keeps_columns = !change.layout && !change.values && old_table.is_some();
-    if let Some(old) =
-        old_table.filter(|old| keeps_columns && !table.as_ref().is_some_and(|new| same_columns(old, new)))
+    if let Some(old) = old_table
+        && keeps_columns
+        && !new_table.is_some_and(|new| has_same_columns(change, old, new))
     {
-        let foreign_keys = table.map_or_else(|| old.foreign_keys.clone(), |new| new.foreign_keys);
-        table = Some(Table { foreign_keys, ..old.clone() });
+        let foreign_keys = new_table.unwrap_or(old).foreign_keys.clone();
+        relation = Table { foreign_keys, ..old.clone() }.into();
     }
     let broken: Vec<_> = catalog.rules_for(name).into_iter().filter(|rule| catalog.is_broken_on(rule, name)).collect();
-    let parents = catalog.install(name, table, read_at);
-    // A mirror lost its keys when it broke.
-    for rule in broken.iter().filter(|rule| rule.action == Action::Mirror && !catalog.is_broken_on(rule, name)) {
-        sweeps.add_all(rule.targets.clone(), Reason::Ddl);
+    let parents = catalog.install(name, relation, read_at);
+    for rule in broken.iter().filter(|rule| !catalog.is_broken_on(rule, name)) {
+        // The rows give keys again, which may be cached as absent. A new table has no rows yet.
+        if rule.action == Action::Mirror || old_table.is_some() {
+            sweeps.add_all(rule.targets.clone(), Reason::Ddl);
+        }
     }
     let entry = catalog.entry_mut(name).expect("just installed");
-    match old {
-        Some(Entry { read_at, used, unsure, .. }) if keeps_columns => {
-            (entry.read_at, entry.used, entry.unsure) = (read_at, used, unsure)
-        }
-        old => (entry.used, entry.unsure) = (ahead && !misread && old.is_some_and(|old| old.used), !visible),
+    if keeps_columns {
+        entry.read_at = old.read_at;
+        entry.used = old.used;
+        entry.unsure = old.unsure;
+    } else {
+        entry.used = ahead && !misread && old.used;
+        entry.unsure = !visible;
     }
     parents
 }
 
-fn same_columns(old: &Table, new: &Table) -> bool {
-    let definitions = |table: &Table| {
-        table
-            .columns
-            .iter()
-            .map(|c| (c.name.clone(), c.kind.clone(), c.declared.clone(), c.nullable))
-            .collect::<Vec<_>>()
-    };
-    definitions(old) == definitions(new)
+/// The columns whose values may have changed. `knows_both` says that `old` is from before the DDL, and `new` from after.
+fn altered_columns(change: &TableChange, old: Option<&Table>, new: Option<&Table>, knows_both: bool) -> Vec<String> {
+    let mut modified = change.modified.clone();
+    let Some(old) = old else { return [modified, change.dropped.clone()].concat() };
+    if change.converted {
+        let texts = old.columns.iter().filter(|column| !column.collation.is_empty());
+        modified.extend(texts.map(|column| column.name.clone()));
+    }
+    let mut altered = Vec::new();
+    // What a generated column computes can depend on the collation of its input too.
+    let mut inputs = Vec::new();
+    for (name, is_dropped) in
+        modified.iter().map(|name| (name, false)).chain(change.dropped.iter().map(|name| (name, true)))
+    {
+        let before = old.find(name).map(|column| &old.columns[column]);
+        let after = new.and_then(|new| Some(&new.columns[new.find(name)?]));
+        match (before, after) {
+            // Under IF EXISTS, a clause for a column that isn't there does nothing.
+            (None, _) if knows_both => continue,
+            (Some(before), Some(after)) if knows_both && !is_dropped && before.keeps_values(after) => {
+                if before.collation == after.collation {
+                    continue;
+                }
+            }
+            _ => altered.push(name.clone()),
+        }
+        inputs.extend(old.find(name));
+    }
+    let generated = old.with_dependents(inputs.clone()).split_off(inputs.len());
+    altered.extend(generated.into_iter().map(|column| old.columns[column].name.clone()));
+    altered
 }
 
-/// Without `columns`, a cached value may hold any column.
+fn has_same_columns(change: &TableChange, old: &Table, new: &Table) -> bool {
+    let as_expected = |old: &Column| {
+        let joins_primary_key = change.modified.iter().any(|name| same_name(name, &old.name));
+        Column { nullable: old.nullable && !joins_primary_key, ..old.clone() }
+    };
+    old.columns.iter().map(as_expected).eq(new.columns.iter().cloned())
+}
+
 fn depends_on(catalog: &Catalog, rule: &Rule, column: &str) -> bool {
-    let in_keys = catalog.plan.targets_of(rule).iter().flat_map(|target| &target.template.columns);
-    let parameters = rule.lookup.iter().chain(&rule.query).flat_map(|select| &select.parameters);
-    let mut used = rule.watched_columns().chain(in_keys).chain(parameters);
-    rule.columns.is_empty()
-        || used.any(|name| same_name(name, column))
-        || rule.value.columns.iter().any(|name| same_name(name, column))
+    let mut in_keys = catalog.plan.targets_of(rule).iter().flat_map(|target| &target.template.columns);
+    rule.depends_on(column) || in_keys.any(|name| same_name(name, column))
 }
 
 #[cfg(test)]
@@ -124,7 +164,7 @@ mod tests {
             &mut catalog,
             &changes[0],
             at,
-            Reread { table: Some(table("a.b", new)), read_at: at, visible: true },
+            Reread { relation: table("a.b", new).into(), read_at: at, visible: true },
             &mut sweeps,
         );
         [0, 1].map(|target| sweeps.0.contains_key(&target))
@@ -140,6 +180,7 @@ mod tests {
         assert_eq!(swept("MODIFY name TEXT", wider, false), [false, false]);
         assert_eq!(swept("MODIFY name CHAR(1)", narrower, false), [true, false]);
         assert_eq!(swept("DROP price", &OLD[..2], false), [true, true]);
+        assert_eq!(swept("DROP IF EXISTS nothing", OLD, false), [false, false]);
         assert_eq!(swept("DROP FOREIGN KEY f", OLD, false), [false, false]);
         assert_eq!(swept("DROP FOREIGN KEY f", OLD, true), [true, true]);
     }

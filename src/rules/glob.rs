@@ -47,6 +47,25 @@ pub fn fits_table(pattern: &TableName, name: &TableName) -> bool {
     fits(&pattern.database, &name.database) && fits(&pattern.table, &name.table)
 }
 
+/// Whether some name could fit both patterns. With a `*` in both, only their ends decide.
+pub fn overlap(a: &str, b: &str) -> bool {
+    let ends = |pattern: &'_ str| -> Option<(String, String)> {
+        Some((pattern.split_once('*')?.0.into(), pattern.rsplit_once('*')?.1.into()))
+    };
+    match (ends(a), ends(b)) {
+        (None, _) => fits(b, a),
+        (_, None) => fits(a, b),
+        (Some((a_head, a_tail)), Some((b_head, b_tail))) => {
+            (a_head.starts_with(&b_head) || b_head.starts_with(&a_head))
+                && (a_tail.ends_with(&b_tail) || b_tail.ends_with(&a_tail))
+        }
+    }
+}
+
+pub fn tables_overlap(a: &TableName, b: &TableName) -> bool {
+    overlap(&a.database, &b.database) && overlap(&a.table, &b.table)
+}
+
 pub fn is_exact(pattern: &TableName) -> bool {
     !pattern.database.contains('*') && !pattern.table.contains('*')
 }
@@ -73,6 +92,11 @@ mod tests {
         fn a_prefix_is_data(prefix in r"[a*?\[\]\\]{0,6}", key in r"[a*?\[\]\\]{0,8}") {
             let glob = String::from_utf8(starting_with(prefix.as_bytes())).unwrap();
             prop_assert_eq!(key_globs([&*glob].into_iter()).unwrap().is_match(key.as_bytes()), key.starts_with(&prefix));
+        }
+
+        #[test]
+        fn patterns_that_share_a_name_overlap(a in "[ab*]{0,4}", b in "[ab*]{0,4}", name in "[ab]{0,4}") {
+            prop_assert!(!(fits(&a, &name) && fits(&b, &name)) || overlap(&a, &b));
         }
 
         #[test]

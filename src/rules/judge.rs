@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 use super::Rule;
 use super::compare::{Field, compare, same_json, unwrap_class};
 use super::value::Cached;
-use crate::config::Text;
+use crate::config::{Action, Text};
 use crate::schema::{Row, Table, same_name};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,9 +27,15 @@ pub enum Verdict {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Difference {
-    Field { name: String, cached: String, row: String },
+    Field {
+        name: String,
+        cached: String,
+        row: String,
+    },
     RowIsGone,
     RowExists,
+    /// A mirror lacks the row's key.
+    Missing,
     Value,
 }
 
@@ -53,6 +59,7 @@ pub struct Fields<'a> {
 }
 
 /// A table's columns by their names without case and underscores, and by the names that the rule gives them.
+#[derive(Default)]
 pub struct Names(HashMap<String, usize>);
 
 fn plain_name(name: &str, out: &mut String) {
@@ -72,17 +79,23 @@ impl Names {
         Self(own.chain(renamed).map(entry).collect())
     }
 
-    fn find(&self, name: &str, scratch: &mut String) -> Option<usize> {
+    pub fn find(&self, name: &str, scratch: &mut String) -> Option<usize> {
         plain_name(name, scratch);
         self.0.get(scratch).copied()
     }
 }
 
+/// A field's name, which is copied only if it has escapes.
 #[derive(serde::Deserialize, PartialEq, Eq, PartialOrd, Ord)]
-struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+pub struct Name<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 fn object(json: &str) -> Option<BTreeMap<Name<'_>, &RawValue>> {
     serde_json::from_str(unwrap_class(json.trim()).unwrap_or(json)).ok()
+}
+
+/// A field in which a serializer names the class.
+pub fn is_type_hint(name: &str) -> bool {
+    matches!(name, "@class" | "@type" | "_class" | "$type")
 }
 
 impl<'a> Fields<'a> {
@@ -103,7 +116,7 @@ impl<'a> Fields<'a> {
             }
             Cached::Absent | Cached::Other => Self::default(),
         };
-        this.fields.retain(|(name, _)| !matches!(&**name, "@class" | "@type" | "_class" | "$type"));
+        this.fields.retain(|(name, _)| !is_type_hint(name));
         this
     }
 
@@ -140,6 +153,21 @@ impl<'a> Fields<'a> {
         self.fields.iter().filter_map(move |(name, _)| names.find(name, &mut scratch))
     }
 
+    /// Whether this is a row, and the one that its key names by these columns and values.
+    pub fn reads_as_row(&self, key: &[(&str, &[u8])], names: &Names) -> bool {
+        let mut plain = [String::new(), String::new()];
+        for (name, field) in &self.fields {
+            plain_name(name, &mut plain[0]);
+            for (column, value) in key {
+                plain_name(column, &mut plain[1]);
+                if plain[0] == plain[1] {
+                    return same_name(&shown(field), &String::from_utf8_lossy(value));
+                }
+            }
+        }
+        2 * self.columns(names).count() > self.fields.len()
+    }
+
     /// How many fields agree with the row, and the verdict. Where `relevant` lists columns, only those can be stale.
     pub fn against(&self, row: &Row, names: &Names, relevant: &[String], zone: &TimeZone) -> (usize, Verdict) {
         let (mut agreeing, mut understood, mut scratch) = (Vec::new(), !self.fields.is_empty(), String::new());
@@ -149,7 +177,7 @@ impl<'a> Fields<'a> {
                 continue;
             };
             let (column, cell) = (&row.table.columns[index], row.get(index));
-            match compare(field, column, cell, zone) {
+            match compare(field, row, index, zone) {
                 Some(true) => agreeing.push(index),
                 _ if !relevant.is_empty() && !relevant.iter().any(|name| same_name(name, &column.name)) => {}
                 Some(false) => {
@@ -179,7 +207,7 @@ fn shown(field: &Field<'_>) -> String {
     }
 }
 
-fn is_missing_marker(rule: &Rule, cached: &Cached) -> bool {
+pub fn is_missing_marker(rule: &Rule, cached: &Cached) -> bool {
     matches!((&rule.missing, cached), (Some(missing), Cached::Text(text)) if missing.value.as_bytes() == text)
 }
 
@@ -195,6 +223,8 @@ pub fn by_row(
     match (row, is_missing_marker(rule, cached)) {
         (None, true) => Verdict::Fresh { whole: true },
         (Some(_), true) => Verdict::Stale(Difference::RowExists),
+        // A written value follows all of its columns, whatever `columns` says.
+        (Some(row), false) if rule.action != Action::Delete => fields.against(row, names, &[], zone).1,
         (Some(row), false) => fields.against(row, names, &rule.columns, zone).1,
         (None, false)
             if fields.fields.iter().any(|(_, field)| *field != Field::Null)

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
-use super::binding::{self, Binding};
+use super::binding::{self, Binding, RowChange};
 use super::{Catalog, Plan, Reason, Sweeps, TargetId, Work};
 use crate::binlog::position::Position;
 use crate::binlog::rows::{Rows, Slot};
@@ -33,7 +33,6 @@ pub struct Mapper {
     explained: HashMap<TableName, Vec<Stored>>,
     slots: Vec<Slot>,
     inflated: Vec<u8>,
-    logs_cascades: bool,
     /// Whether rows count in the metrics.
     pub counts: bool,
     pub work: Work,
@@ -55,7 +54,6 @@ impl Mapper {
             explained: HashMap::default(),
             slots: Vec::new(),
             inflated: Vec::new(),
-            logs_cascades: false,
             counts: false,
             work: Work::default(),
             preparing: None,
@@ -68,11 +66,6 @@ impl Mapper {
     /// For a new file, which may come from another run of the server, and for a changed schema.
     pub fn forget_tables(&mut self) {
         self.tables.clear();
-    }
-
-    pub fn begin_file(&mut self, logs_cascades: bool) {
-        self.logs_cascades = logs_cascades;
-        self.forget_tables();
     }
 
     #[inline]
@@ -99,7 +92,7 @@ impl Mapper {
         if catalog.is_tracked(&name) {
             let logged = map.columns()?;
             let entry = catalog.entry_mut(&name);
-            let table = entry.as_ref().and_then(|entry| entry.table.clone());
+            let table = entry.as_ref().and_then(|entry| entry.relation.table().cloned());
             let layout = table.as_ref().and_then(|table| binding::fit(table, &logged));
             let is_exact = layout.is_some() && table.as_ref().is_some_and(|table| table.columns.len() == logged.len());
             match entry {
@@ -111,9 +104,9 @@ impl Mapper {
                 _ => return Ok(Some(name)),
             }
             mapped = match table.zip(layout) {
-                Some((table, layout)) => Mapped::Bound(Binding::new(&catalog, table, layout, self.logs_cascades)),
+                Some((table, layout)) => Mapped::Bound(Binding::new(&catalog, table, layout)),
                 None => {
-                    let rules = [catalog.rules_for(&name), catalog.rules_below(&name)].concat();
+                    let rules = [catalog.rules_concerned(&name), catalog.rules_below(&name)].concat();
                     Mapped::Doubtful(rules.iter().flat_map(|rule| rule.targets.clone()).collect())
                 }
             };
@@ -127,7 +120,7 @@ impl Mapper {
     pub fn map_rows<'a>(&'a mut self, mut rows: Rows<'a>) -> Result<(), Malformed> {
         let work = self.preparing.as_mut().unwrap_or(&mut self.work);
         let binding = match self.tables.get(&rows.table_id) {
-            Some((_, Mapped::Bound(binding))) if binding.wants(rows.change) => binding,
+            Some((_, Mapped::Bound(binding))) if binding.is_wanted() => binding,
             Some((_, Mapped::Doubtful(targets))) => {
                 work.sweeps.add_all(targets.iter().copied(), Reason::Schema);
                 return Ok(());
@@ -143,8 +136,10 @@ impl Mapper {
             inflate::mariadb(rows.data, &mut self.inflated)?;
             rows.data = &self.inflated;
         }
+        let Rows { change, cascades, .. } = rows;
+        let hides_changes = binding.may_hide_changes(&rows);
         let walked = rows.walk(&binding.layout, &mut self.slots, |first, after| {
-            binding.map_row(&self.plan, rows.change, rows.cascades, first, after, work);
+            binding.map_row(&self.plan, &RowChange { change, first, after, cascades, hides_changes }, work);
         });
         binding.tally(self.counts);
         if let Some(work) = &mut self.preparing

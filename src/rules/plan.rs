@@ -1,21 +1,18 @@
 //! The rules of a config, compiled and checked as far as that can be done without a server.
 
-use std::cell::Cell;
 use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use jiff::tz::TimeZone;
-use md5::Digest;
 use regex::bytes::RegexSet;
 
-use super::glob;
 use super::prefixes::ByPrefix;
 use super::rule::{Rule, contradiction};
 use super::template::{Part, Template, split_field};
+use super::{glob, identity};
 use crate::binlog::Change;
-use crate::config::{Config, RuleConfig, Text};
+use crate::config::{Action, Config, RuleConfig, Text};
 use crate::fault::NeedsPerson;
 use crate::metrics::METRICS;
 use crate::schema::TableName;
@@ -28,11 +25,11 @@ const MOST_TEMPLATES: usize = 50_000;
 pub struct Plan {
     pub rules: Vec<Rc<Rule>>,
     pub targets: Vec<Target>,
-    pub zone: TimeZone,
     /// Tables whose statement-format writes sweep nothing.
     pub ignored: Vec<TableName>,
     /// The same for the same rules, in any order.
     pub fingerprint: String,
+    mirrors: Vec<Rc<Rule>>,
     protect: RegexSet,
     by_prefix: ByPrefix<TargetId>,
 }
@@ -44,11 +41,9 @@ pub struct Target {
     pub template: Template,
     pub is_pattern: bool,
     pub has_field: bool,
+    /// The templates of other rules that may give the same keys.
+    pub neighbours: Vec<TargetId>,
     may_be_protected: bool,
-}
-
-fn fingerprint(text: &str) -> String {
-    hex::encode(&md5::Md5::digest(text)[..8])
 }
 
 fn table_names(written: &[Text]) -> Result<Vec<TableName>, String> {
@@ -83,9 +78,9 @@ impl Plan {
         let mut plan = Self {
             rules: Vec::new(),
             targets: Vec::new(),
-            zone: config.mysql.time_zone.rules.clone(),
             ignored: ignored.unwrap_or_default(),
             fingerprint: String::new(),
+            mirrors: Vec::new(),
             protect: protect.unwrap_or_default(),
             by_prefix: ByPrefix::default(),
         };
@@ -104,11 +99,12 @@ impl Plan {
                 problems.extend(added.err().map(|why| format!("rule {} ({name}): {why}", nth + 1)));
             }
         }
+        plan.find_neighbours();
         let unknown = names.iter().filter(|name| !plan.rules.iter().any(|rule| rule.name == **name));
         problems.extend(unknown.map(|name| format!("no rule is named `{name}`; `unstale check` shows the names")));
         let mut parts: Vec<_> = plan.rules.iter().map(|rule| &*rule.fingerprint).chain(protected).collect();
         parts.sort_unstable();
-        plan.fingerprint = fingerprint(&parts.join("\n"));
+        plan.fingerprint = identity::digest(&parts.join("\n"));
         (plan, problems)
     }
 
@@ -126,28 +122,7 @@ impl Plan {
             |field, sql: Option<&str>| sql.map(Select::parse).transpose().map_err(|why| format!("`{field}`: {why}"));
         let first = self.targets.len() as TargetId;
         let value = written.value.clone().unwrap_or_default();
-        let RuleConfig {
-            table,
-            key,
-            pattern,
-            field,
-            events,
-            columns,
-            when,
-            lookup,
-            publish,
-            action,
-            exists,
-            missing,
-            ..
-        } = written;
-        let identity = format!(
-            "{:?}",
-            (
-                (table, key, pattern, field, events, columns, when, lookup, publish),
-                (action, &value, exists, missing, written.ttl, written.jitter)
-            )
-        );
+        let RuleConfig { table, field, events, columns, when, lookup, publish, action, exists, missing, .. } = written;
         let rule = Rc::new(Rule {
             index: self.rules.len(),
             tables: table_names(table)?,
@@ -165,9 +140,9 @@ impl Plan {
             ttl: written.ttl.map(|ttl| ttl.0),
             jitter: written.jitter.map_or(Duration::ZERO, |jitter| jitter.0),
             missing: missing.clone(),
-            fingerprint: fingerprint(&identity),
+            fingerprint: identity::digest(&identity::canonical(written)),
+            fingerprint_in_format_1: identity::digest(&identity::in_format_1(written)),
             metrics: METRICS.of_rule(&name),
-            has_leases: Cell::default(),
             name,
         });
         for (template, id) in templates.into_iter().zip(first..) {
@@ -184,16 +159,47 @@ impl Plan {
                 template,
                 is_pattern,
                 has_field: field.is_some(),
+                neighbours: Vec::new(),
                 may_be_protected,
             });
+        }
+        if rule.action == Action::Mirror {
+            self.mirrors.push(rule.clone());
         }
         self.rules.push(rule);
         Ok(())
     }
 
+    /// They matter only where one of the two is a mirror, whose keys must never be lost.
+    fn find_neighbours(&mut self) {
+        let mut pairs = Vec::new();
+        for target in &self.targets {
+            for other in self.by_prefix.of(target.template.prefix()).map(|&id| self.target(id)) {
+                let has_mirror = target.rule.action == Action::Mirror || other.rule.action == Action::Mirror;
+                if has_mirror && target.rule.index != other.rule.index && target.has_field == other.has_field {
+                    pairs.extend([(target.id, other.id), (other.id, target.id)]);
+                }
+            }
+        }
+        pairs.sort_unstable();
+        pairs.dedup();
+        for (id, neighbour) in pairs {
+            self.targets[id as usize].neighbours.push(neighbour);
+        }
+    }
+
     #[inline]
     pub fn target(&self, id: TargetId) -> &Target {
         &self.targets[id as usize]
+    }
+
+    /// The rules' tables as they are written, with their `*`.
+    pub fn tables(&self) -> Vec<TableName> {
+        self.rules.iter().flat_map(|rule| rule.tables.clone()).collect()
+    }
+
+    pub fn mirrors(&self) -> impl Iterator<Item = &Rc<Rule>> {
+        self.mirrors.iter()
     }
 
     pub fn all_targets(&self) -> Range<TargetId> {

@@ -1,6 +1,5 @@
 //! One rule, and which of its settings go together.
 
-use std::cell::Cell;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -8,7 +7,7 @@ use super::TargetId;
 use crate::binlog::Change;
 use crate::config::{Action, Conditions, Missing, RuleConfig, ValueConfig, ValueType};
 use crate::metrics::RuleMetrics;
-use crate::schema::{Table, TableName};
+use crate::schema::{Table, TableName, same_name};
 use crate::sql::select::Select;
 
 pub struct Rule {
@@ -31,34 +30,60 @@ pub struct Rule {
     pub missing: Option<Missing>,
     /// Changes with anything that is written in the rule, but its name.
     pub fingerprint: String,
+    /// What it is called in a checkpoint of format 1.
+    pub fingerprint_in_format_1: String,
     pub metrics: RuleMetrics,
-    /// The guard has seen a reader take a lease on one of its keys.
-    pub has_leases: Cell<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Expiry {
+    /// Whatever the application gave the key.
+    Unchanged,
+    Never,
+    After(Duration),
 }
 
 impl Rule {
-    /// The columns that its value and `exists` are made of.
+    /// The columns that its value and its conditions are made of.
     pub fn value_columns(&self, table: &Table) -> Vec<usize> {
         let parameters = self.query.iter().flat_map(|query| &query.parameters).chain(self.exists.keys());
-        let named = parameters.map(|name| &**name).chain(self.value.columns.iter().map(|name| &**name));
+        let named =
+            parameters.chain(self.when.keys()).map(|name| &**name).chain(self.value.columns.iter().map(|name| &**name));
         match self.writes_every_column() {
             true => (0..table.columns.len()).collect(),
             false => named.filter_map(|name| table.find(name)).collect(),
         }
     }
 
-    /// Beside `columns`, those of the conditions: a row that comes to meet one may have changed unseen meanwhile.
-    pub fn watched_columns(&self) -> impl Iterator<Item = &String> {
-        self.columns.iter().chain(self.when.keys()).chain(self.exists.keys())
+    /// Without `columns`, a cached value may hold any of them.
+    pub fn depends_on_every_column(&self) -> bool {
+        self.columns.is_empty() || self.writes_every_column()
+    }
+
+    /// Whether a change to this column of its table can change a value. Those of the conditions count too, since a
+    /// row that comes to meet one may have changed unseen meanwhile.
+    pub fn depends_on(&self, column: &str) -> bool {
+        let parameters = self.lookup.iter().chain(&self.query).flat_map(|select| &select.parameters);
+        let named = self.columns.iter().chain(self.when.keys()).chain(self.exists.keys()).chain(parameters);
+        let mut names = named.map(|name| &**name).chain(self.value.columns.iter().map(|name| &**name));
+        self.depends_on_every_column() || names.any(|name| same_name(name, column))
+    }
+
+    pub fn has_sql(&self) -> bool {
+        self.lookup.is_some() || self.query.is_some()
     }
 
     pub fn writes_every_column(&self) -> bool {
         self.action != Action::Delete && self.query.is_none() && self.value.columns.is_empty()
     }
 
-    /// With its jitter.
-    pub fn random_ttl(&self) -> Option<Duration> {
-        self.ttl.map(|ttl| ttl + self.jitter.mul_f64(fastrand::f64()))
+    /// The expiry of a value that is written now, with its jitter.
+    pub fn expiry(&self) -> Expiry {
+        match self.ttl {
+            Some(ttl) => Expiry::After(ttl + self.jitter.mul_f64(fastrand::f64())),
+            None if self.action == Action::Mirror => Expiry::Never,
+            None => Expiry::Unchanged,
+        }
     }
 }
 

@@ -66,6 +66,10 @@ impl Shape {
         })
     }
 
+    pub fn with_colons(&self) -> Self {
+        if let &Self::Text { longest, .. } = self { Self::Text { longest, colons: true } } else { self.clone() }
+    }
+
     /// No value has more bytes.
     pub fn longest(&self) -> usize {
         match self {

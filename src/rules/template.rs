@@ -220,6 +220,11 @@ pub fn printable(name: &[u8]) -> String {
 }
 
 impl Hole {
+    /// Whether the key shows the column's text, in one case or another.
+    pub fn keeps_text(&self) -> bool {
+        self.filters.iter().all(|filter| matches!(filter, Filter::Lower | Filter::Upper))
+    }
+
     pub fn folds_case(&self) -> bool {
         self.filters.iter().any(|filter| matches!(filter, Filter::Lower | Filter::Upper))
     }

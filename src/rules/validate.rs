@@ -1,18 +1,12 @@
 //! What keeps a rule from working on a table, each with its cure.
 
-use super::condition::impossible;
+use super::condition::{impossible, truth};
+use super::follow::Lookup;
 use super::template::Hole;
 use super::{Plan, Rule, Target};
-use crate::config::{Action, Scalar};
+use crate::config::Action;
 use crate::schema::same_name;
 use crate::schema::{Kind, Table};
-
-/// The columns of the changed row that a lookup takes: its parameters, then the holes that its `results` don't fill.
-pub fn lookup_inputs(plan: &Plan, rule: &Rule, results: &Table) -> Vec<String> {
-    let holes = plan.targets_of(rule).iter().flat_map(|target| &target.template.columns);
-    let parameters = rule.lookup.iter().flat_map(|lookup| &lookup.parameters);
-    parameters.chain(holes.filter(|name| results.find(name).is_none())).cloned().collect()
-}
 
 /// Whether the key gives back the values that it was made of.
 pub fn is_reversible(target: &Target, table: &Table) -> bool {
@@ -26,21 +20,23 @@ pub fn is_unique(target: &Target, table: &Table) -> bool {
     table.find_all(&target.template.columns).is_some_and(|columns| table.is_unique(&columns))
 }
 
-/// Whether a value's `query` needs columns that only the row has.
-pub fn query_needs_row(target: &Target) -> bool {
+/// Whether a value's `query` can't do without the row: for its parameters, or to test the rule's conditions.
+pub fn query_needs_row(target: &Target, table: &Table) -> bool {
+    let rule = &target.rule;
     let in_key = |name: &String| target.template.columns.iter().any(|column| same_name(column, name));
-    !target.rule.exists.is_empty() || target.rule.query.iter().any(|query| !query.parameters.iter().all(in_key))
+    let tests_when = !rule.when.is_empty() && rule.lookup.is_none() && is_unique(target, table);
+    tests_when || !rule.exists.is_empty() || rule.query.iter().any(|query| !query.parameters.iter().all(in_key))
 }
 
-pub fn problems(plan: &Plan, rule: &Rule, table: &Table, results: Option<&Table>) -> Vec<String> {
+pub fn problems(plan: &Plan, rule: &Rule, table: &Table, lookup: Option<&Lookup>) -> Vec<String> {
     let targets = plan.targets_of(rule);
-    let inputs = match results {
-        Some(results) => lookup_inputs(plan, rule, results),
+    let results = lookup.map(|lookup| &*lookup.results);
+    let inputs = match lookup {
+        Some(lookup) => lookup.inputs(),
         None if rule.lookup.is_some() => Vec::new(),
         None => targets.iter().flat_map(|target| target.template.columns.clone()).collect(),
     };
-    let conditions = || rule.when.iter().chain(&rule.exists);
-    let decoded = inputs.iter().chain(conditions().map(|(name, _)| name)).map(|name| (&**name, true));
+    let decoded = inputs.iter().chain(rule.when.keys()).chain(rule.exists.keys()).map(|name| (&**name, true));
     let value = &rule.value;
     let written = [&value.columns, &value.booleans, &value.strings]
         .into_iter()
@@ -62,13 +58,13 @@ pub fn problems(plan: &Plan, rule: &Rule, table: &Table, results: Option<&Table>
             Some(_) => {}
         }
     }
-    for (name, values) in conditions() {
-        let Some(column) = table.find(name).map(|column| &table.columns[column]) else { continue };
-        if let Some(value) = impossible(values, column) {
-            let value = if let Scalar::Text(text) = value { text.clone() } else { format!("{value:?}") };
+    for column in value.booleans.iter().filter_map(|name| table.find(name)).map(|column| &table.columns[column]) {
+        if let Kind::Enum(labels) = &column.kind
+            && let Some(label) = labels.names.iter().find(|label| truth(column, label.as_bytes()).is_none())
+        {
             problems.push(format!(
-                "`{name}` is of type {}, and so is never `{value}`; correct the condition",
-                column.declared
+                "`{}` can be `{label}`, which is neither true nor false; take it out of value.booleans, or use value.query",
+                column.name
             ));
         }
     }
@@ -79,9 +75,21 @@ pub fn problems(plan: &Plan, rule: &Rule, table: &Table, results: Option<&Table>
     problems
 }
 
+pub fn impossible_values(rule: &Rule, table: &Table) -> Vec<String> {
+    let mut problems = Vec::new();
+    for (name, values) in rule.when.iter().chain(&rule.exists) {
+        let Some(column) = table.find(name).map(|column| &table.columns[column]) else { continue };
+        if let Some(value) = impossible(values, column) {
+            let declared = &column.declared;
+            problems.push(format!("`{name}` is of type {declared}, and so is never `{value}`; correct the condition"));
+        }
+    }
+    problems
+}
+
 fn unwritable(target: &Target, table: &Table, results: Option<&Table>) -> Option<String> {
     let (rule, key) = (&target.rule, &target.template.text);
-    let needs_row = rule.query.is_none() || query_needs_row(target);
+    let needs_row = rule.query.is_none() || query_needs_row(target, table);
     if rule.action == Action::Mirror && table.walking_index().is_none() {
         Some(format!("a mirror is refilled in the order of the primary key, and {} has none; add one", table.name))
     } else if rule.lookup.is_some() {

@@ -1,10 +1,12 @@
 //! Cached values, and a row rendered as one. Numbers keep every digit.
 
+use std::borrow::Cow;
+
 use base64::Engine;
 use heck::{ToLowerCamelCase, ToSnakeCase, ToUpperCamelCase};
-use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 
+use super::condition::truth;
 use crate::client::LEASE_PREFIX;
 use crate::config::{Case, Dates, Nulls, Text, ValueConfig, ValueType};
 use crate::schema::{Kind, Row, Table, same_name};
@@ -58,29 +60,38 @@ enum Style {
     Date,
 }
 
-struct Field {
-    column: usize,
-    name: String,
+/// One column of a written value.
+pub struct Field {
+    pub column: usize,
+    pub name: String,
     /// `"name":`
     opening: String,
     style: Style,
     quoted: bool,
 }
 
+impl Field {
+    pub fn is_date(&self) -> bool {
+        self.style == Style::Date
+    }
+}
+
 /// A rule's `value`, fitted to one table.
 pub struct Renderer {
-    fields: Vec<Field>,
+    pub fields: Vec<Field>,
+    /// Whether the table still has every column that the rule lists.
+    pub is_complete: bool,
     config: ValueConfig,
     zone: TimeZone,
 }
 
 impl Renderer {
-    pub fn new(config: &ValueConfig, table: &Table, zone: &TimeZone) -> Option<Self> {
-        let columns = match config.columns.is_empty() {
+    pub fn new(config: &ValueConfig, table: &Table, zone: &TimeZone) -> Self {
+        let columns: Vec<_> = match config.columns.is_empty() {
             true => (0..table.columns.len()).collect(),
-            false => config.columns.iter().map(|name| table.find(name)).collect::<Option<Vec<_>>>()?,
+            false => config.columns.iter().filter_map(|name| table.find(name)).collect(),
         };
-        let field = |index: usize| {
+        let field = |&index: &usize| {
             let column = &table.columns[index];
             let is_in = |names: &[Text]| names.iter().any(|name| same_name(name, &column.name));
             let name = match (config.rename.iter().find(|(from, _)| same_name(from, &column.name)), config.case) {
@@ -106,30 +117,37 @@ impl Renderer {
                 quoted: is_in(&config.strings),
             }
         };
-        Some(Self { fields: columns.into_iter().map(field).collect(), config: config.clone(), zone: zone.clone() })
+        Self {
+            fields: columns.iter().map(field).collect(),
+            is_complete: columns.len() >= config.columns.len(),
+            config: config.clone(),
+            zone: zone.clone(),
+        }
     }
 
+    /// The whole value, as it is written where there was none.
     pub fn render(&self, row: &Row) -> Cached {
-        let cells =
-            self.fields.iter().map(|field| (field, row.get(field.column).and_then(|cell| self.text(field, cell))));
         if self.config.r#type == ValueType::Hash {
-            let pairs = cells.filter_map(|(field, cell)| Some([field.name.clone().into_bytes(), cell?.0.into_owned()]));
-            return Some(pairs.flatten().collect::<Vec<_>>())
-                .filter(|parts| !parts.is_empty())
-                .map_or(Cached::Absent, Cached::Hash);
+            let mut parts = Vec::new();
+            for field in &self.fields {
+                if let Some((text, _)) = self.text(field, row) {
+                    parts.extend([field.name.clone().into_bytes(), text.into_owned()]);
+                }
+            }
+            return if parts.is_empty() { Cached::Absent } else { Cached::Hash(parts) };
         }
         let mut json = Vec::with_capacity(row.values.iter().map(|value| 24 + value.as_ref().map_or(0, Vec::len)).sum());
         json.push(b'{');
-        for (field, cell) in cells.filter(|(_, cell)| cell.is_some() || self.config.nulls == Nulls::Keep) {
-            json.extend((json.len() > 1).then_some(b','));
+        for field in &self.fields {
+            let start = json.len();
+            if start > 1 {
+                json.push(b',');
+            }
             json.extend_from_slice(field.opening.as_bytes());
-            match cell {
-                None => json.extend_from_slice(b"null"),
-                Some((text, false)) if !field.quoted => json.extend_from_slice(&text),
-                Some((text, _)) => {
-                    // Checking is several times faster than a lossy reading.
-                    let text = str::from_utf8(&text).map_or_else(|_| String::from_utf8_lossy(&text), Into::into);
-                    serde_json::to_writer(&mut json, &text).expect("a Vec takes anything");
+            if !self.write(field, row, &mut json) {
+                match self.config.nulls {
+                    Nulls::Keep => json.extend_from_slice(b"null"),
+                    Nulls::Omit => json.truncate(start),
                 }
             }
         }
@@ -137,28 +155,44 @@ impl Renderer {
         Cached::Text(json)
     }
 
+    /// Appends one field's value, as JSON or as a hash holds it. Says `false` for NULL, and appends nothing.
+    pub fn write(&self, field: &Field, row: &Row, out: &mut Vec<u8>) -> bool {
+        let Some((text, is_string)) = self.text(field, row) else { return false };
+        if self.config.r#type == ValueType::Hash || !(is_string || field.quoted) {
+            out.extend_from_slice(&text);
+        } else {
+            // Checking is several times faster than a lossy reading.
+            let text = str::from_utf8(&text).map_or_else(|_| String::from_utf8_lossy(&text), Into::into);
+            serde_json::to_writer(out, &text).expect("a Vec takes anything");
+        }
+        true
+    }
+
     /// The cell's text, and whether JSON needs it in quotes. A zero date has no instant, and is NULL.
-    fn text<'a>(&self, field: &Field, cell: &'a [u8]) -> Option<(std::borrow::Cow<'a, [u8]>, bool)> {
+    fn text<'a>(&self, field: &Field, row: &'a Row) -> Option<(Cow<'a, [u8]>, bool)> {
+        let cell = row.get(field.column)?;
         let owned = |text: String| text.into_bytes().into();
         Some(match field.style {
             Style::Number if cell == b"0000" => (b"0".into(), false),
             Style::Number | Style::Json => (cell.into(), false),
-            Style::Boolean => {
-                let is_false = matches!(&*cell.to_ascii_lowercase(), b"" | b"0" | b"n" | b"no" | b"false");
-                ((if is_false { "false" } else { "true" }).as_bytes().into(), false)
-            }
+            Style::Boolean => match truth(&row.table.columns[field.column], cell) {
+                Some(flag) => (owned(flag.to_string()), false),
+                None => (cell.into(), true),
+            },
             Style::Base64 if self.config.r#type == ValueType::Json => {
                 (owned(base64::prelude::BASE64_STANDARD.encode(cell)), true)
             }
             Style::Date if self.config.dates != Dates::Sql => {
                 let text = str::from_utf8(cell).ok()?;
-                let instant = || self.zone.to_zoned_datetime(text.parse::<DateTime>().ok()?).ok();
+                let instant = || row.instant(field.column, &self.zone);
                 match self.config.dates {
-                    Dates::EpochSeconds => (owned(instant()?.timestamp().as_second().to_string()), false),
-                    Dates::EpochMillis => (owned(instant()?.timestamp().as_millisecond().to_string()), false),
+                    Dates::EpochSeconds => (owned(instant()?.as_second().to_string()), false),
+                    Dates::EpochMillis => (owned(instant()?.as_millisecond().to_string()), false),
                     Dates::Rfc3339 if text.contains(' ') => {
-                        let offset = instant()?.strftime("%:z").to_string();
-                        (owned(text.replace(' ', "T") + if offset == "+00:00" { "Z" } else { &offset }), true)
+                        let minutes = self.zone.to_offset(instant()?).seconds() / 60;
+                        let sign = if minutes < 0 { '-' } else { '+' };
+                        let offset = format!("{sign}{:02}:{:02}", minutes.abs() / 60, minutes.abs() % 60);
+                        (owned(text.replace(' ', "T") + if minutes == 0 { "Z" } else { &offset }), true)
                     }
                     _ => (owned(text.replace(' ', "T")), true),
                 }
@@ -171,6 +205,7 @@ impl Renderer {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::List;
     use crate::rules::plan::tests::config;
     use crate::schema::tests::{row, table};
 
@@ -183,7 +218,7 @@ mod tests {
         let config = config(&format!("- {{table: a.b, key: k, action: refresh, value: {value}}}"));
         let renderer =
             Renderer::new(config.rules[0].value.as_ref().unwrap(), &table, &TimeZone::fixed(jiff::tz::offset(8)));
-        renderer.unwrap().render(&row(&table, &[&cells[..], &[None]].concat()))
+        renderer.render(&row(&table, &[&cells[..], &[None]].concat()))
     }
 
     #[test]
@@ -204,6 +239,23 @@ mod tests {
             ("{columns: at, dates: epoch_millis}", r#"{"at":1767294245678}"#),
         ] {
             assert_eq!(rendered(value), Cached::Text(expected.into()), "{value}");
+        }
+    }
+
+    #[test]
+    fn a_flag_is_true_only_where_it_says_so() {
+        let table = table("a.b", &["flag varchar(9)"]);
+        let renderer = Renderer::new(
+            &ValueConfig { booleans: List(vec!["flag".into()]), ..Default::default() },
+            &table,
+            &TimeZone::UTC,
+        );
+        for (cell, expected) in [("F", "false"), ("off", "false"), ("Y", "true"), ("1", "true"), ("maybe", "\"maybe\"")]
+        {
+            assert_eq!(
+                renderer.render(&row(&table, &[Some(cell)])),
+                Cached::Text(format!("{{\"flag\":{expected}}}").into())
+            );
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::follow::Lookup;
 use super::template::copying;
 use super::{Plan, TableId, Target, TargetId};
 use crate::binlog::Change;
@@ -27,7 +28,7 @@ impl Origin {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Item<'a> {
     pub origin: Origin,
-    /// A key, a key with a field, or a pattern.
+    /// A key, a key with a field, a pattern, or the id of a lookup.
     pub name: &'a [u8],
     /// The column values that a refresh or a lookup needs, each behind its length.
     pub packed_values: &'a [u8],
@@ -41,6 +42,11 @@ impl<'a> Item<'a> {
         Self { origin, name, packed_values: &[] }
     }
 
+    /// Whether a changed row gave it. Otherwise it was found in Redis, and may never have had a row here.
+    pub fn is_from_row(&self) -> bool {
+        self.origin.table.is_some() || !self.packed_values.is_empty()
+    }
+
     pub fn values(&self) -> Vec<Value> {
         let (mut rest, mut values) = (self.packed_values, Vec::new());
         while let Some((length, after)) = rest.split_first_chunk() {
@@ -50,6 +56,12 @@ impl<'a> Item<'a> {
         }
         values
     }
+}
+
+/// How a new item gets its name.
+enum Name<'a> {
+    Key(&'a Plan, &'a Target),
+    Id(&'a [u8]),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -96,22 +108,25 @@ impl Items {
         self.entries.push((item.origin, [start, start + item.name.len(), self.bytes.len()].map(|bound| bound as u32)));
     }
 
-    /// Adds the target's key, if there is one, and the first `values` columns. `write` is as in `Template::render`.
+    /// Adds an item with the first `values` columns, unless it has no name. `write` is as in `Template::render`.
     #[inline]
     fn build<E>(
         &mut self,
         origin: Origin,
-        key: Option<(&Plan, &Target)>,
+        name: Name<'_>,
         values: usize,
         mut write: impl FnMut(usize, &mut Vec<u8>) -> Result<bool, E>,
     ) -> Result<bool, E> {
         let (bytes, mut middle) = (&mut self.bytes, 0);
         let start = bytes.len();
         let built = (|| {
-            if let Some((plan, target)) = key
-                && (!target.template.render(bytes, &mut write)? || plan.shields(target, &bytes[start..]))
-            {
-                return Ok(false);
+            match name {
+                Name::Id(id) => bytes.extend_from_slice(id),
+                Name::Key(plan, target) => {
+                    if !target.template.render(bytes, &mut write)? || plan.shields(target, &bytes[start..]) {
+                        return Ok(false);
+                    }
+                }
             }
             middle = bytes.len();
             for column in 0..values {
@@ -162,6 +177,8 @@ pub enum Reason {
     Schema,
     LostLog,
     LostMarker,
+    /// A mirror is new or edited, or may lack keys.
+    Fill,
     UnknownEvent,
     Lookup,
     Overflow,
@@ -238,6 +255,14 @@ impl Work {
         }
     }
 
+    /// Drops all that concerns the templates which `is_done` picks.
+    pub fn remove(&mut self, is_done: impl Fn(TargetId) -> bool) {
+        for items in [&mut self.deletes, &mut self.refreshes, &mut self.lookups, &mut self.patterns] {
+            *items = items.iter().filter(|item| !is_done(item.origin.target)).collect();
+        }
+        self.sweeps.0.retain(|&target, _| !is_done(target));
+    }
+
     /// For work that piles up with nothing to slow its source.
     pub fn cap(&mut self, plan: &Plan) {
         if self.size() > MOST_BYTES {
@@ -271,7 +296,7 @@ impl Work {
             Action::Delete => (&mut self.deletes, 0),
             Action::Refresh | Action::Mirror => (&mut self.refreshes, target.template.columns.len()),
         };
-        items.build(origin, Some((plan, target)), values, write)
+        items.build(origin, Name::Key(plan, target), values, write)
     }
 
     /// As `add_key`, for values that are text already.
@@ -292,15 +317,16 @@ impl Work {
         origin: Origin,
         write: impl FnMut(usize, &mut Vec<u8>) -> Result<bool, E>,
     ) -> Result<bool, E> {
-        self.patterns.build(origin, Some((plan, plan.target(origin.target))), 0, write)
+        self.patterns.build(origin, Name::Key(plan, plan.target(origin.target)), 0, write)
     }
 
     pub fn add_lookup<E>(
         &mut self,
         origin: Origin,
+        lookup: &Lookup,
         inputs: usize,
         write: impl FnMut(usize, &mut Vec<u8>) -> Result<bool, E>,
     ) -> Result<bool, E> {
-        self.lookups.build(origin, None, inputs, write)
+        self.lookups.build(origin, Name::Id(&lookup.id), inputs, write)
     }
 }

@@ -16,7 +16,6 @@ const MOST_BYTES: usize = 4 << 20;
 const ENTRY_BYTES: usize = 1024;
 /// Refreshes and sweeps wait this long for the source before they go ahead, to be done again later.
 const PATIENCE: Millis = 500;
-const SLOW: Millis = 50;
 
 /// What one server's clients can see.
 #[derive(Clone, Debug)]
@@ -59,8 +58,6 @@ struct Server {
 #[derive(Default)]
 pub struct Due {
     pub work: Option<(Work, Ticket)>,
-    /// Some of it waited so long that the change may well have been hidden when its keys were filled again.
-    pub was_slow: bool,
     /// A stretch whose keys were dropped.
     pub reread: Option<Ticket>,
 }
@@ -147,7 +144,6 @@ impl Fence {
             let (work, ticket) = due.work.get_or_insert_with(|| (Work::default(), entry.ticket.clone()));
             work.append(&entry.work);
             ticket.merge(&entry.ticket);
-            due.was_slow |= self.servers.len() > 1 || entry.since + SLOW < now;
         }
         for Waiting { reach, mut ticket, .. } in self.waiting.drain(..leaving).skip(done) {
             if let Some((_, earlier)) = &self.dropped {

@@ -1,10 +1,11 @@
 //! One watched key that somebody else has written: when its value goes, and when it may stay.
 
 use super::Millis;
+use super::generation::Cover;
 use super::hold::Ticket;
+use crate::rules::Origin;
 use crate::rules::judge::Verdict;
 use crate::rules::value::Cached;
-use crate::rules::{Origin, Scope};
 
 /// How long each further eviction in a row waits, so that a misjudged value can't keep a hot key empty.
 /// Past the end of a list, the value goes when the window closes.
@@ -22,7 +23,8 @@ pub enum Finding {
     Value {
         fingerprint: u64,
         verdict: Verdict,
-        orphan: bool,
+        /// Whether the sweep that covers the key, if one does, would take it.
+        concerned: bool,
     },
 }
 
@@ -34,7 +36,7 @@ impl Finding {
         match cached {
             Cached::Absent => Self::Absent,
             _ if known == Some(fingerprint) => Self::Unchanged,
-            _ => Self::Value { fingerprint, verdict, orphan: true },
+            _ => Self::Value { fingerprint, verdict, concerned: true },
         }
     }
 }
@@ -42,7 +44,7 @@ impl Finding {
 pub struct Fill {
     pub name: Box<[u8]>,
     pub origin: Origin,
-    pub scope: Scope,
+    pub cover: Cover,
     pub closes: Millis,
     pub ticket: Ticket,
     /// Changes when the row may have, which voids a verdict that is under way.
@@ -66,12 +68,12 @@ pub struct Fill {
 }
 
 impl Fill {
-    pub fn new(name: &[u8], origin: Origin, scope: Scope, closes: Millis, ticket: Ticket, epoch: u64) -> Self {
+    pub fn new(name: &[u8], origin: Origin, cover: Cover, closes: Millis, ticket: Ticket, epoch: u64) -> Self {
         let (present, last, standing, evict_at) = Default::default();
         Self {
             name: name.into(),
             origin,
-            scope,
+            cover,
             closes,
             ticket,
             epoch,
@@ -169,13 +171,13 @@ mod tests {
     fn fill() -> Fill {
         let from = Holds::new().hold(Position::default());
         let ticket = Ticket { from, to: Point::default(), unapplied: None, guarded: false };
-        Fill::new(b"key", Origin::of(0), Scope::All, CLOSES, ticket, 0)
+        Fill::new(b"key", Origin::of(0), Cover::Change, CLOSES, ticket, 0)
     }
 
     /// When each value goes, if it is written as soon as the one before it has gone.
     fn evictions(fill: &mut Fill, mut now: Millis, verdict: &Verdict, values: &[u64]) -> Vec<Millis> {
         let evict = |&fingerprint: &u64| {
-            if !fill.settle(&Finding::Value { fingerprint, verdict: verdict.clone(), orphan: false }, now) {
+            if !fill.settle(&Finding::Value { fingerprint, verdict: verdict.clone(), concerned: true }, now) {
                 now = fill.due();
                 fill.settle(&Finding::Unchanged, now);
             }

@@ -27,7 +27,16 @@ struct Watch {
 pub struct Window {
     pub closes: Millis,
     pub origin: Origin,
-    pub scope: Scope,
+    pub cover: Cover,
+}
+
+/// Why a name is watched. The later reasons leave less room for sparing its value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cover {
+    /// A sweep covers it, which concerns only some of the keys that fit.
+    Sweep(Scope),
+    /// A changed row gave it.
+    Change,
 }
 
 /// Starting another page, rather than doubling one table, needs no copy and no spare room.
@@ -124,7 +133,7 @@ impl Generation {
             table: Some(watch.table).filter(|&table| table != TableId::MAX),
             change: Change::Update,
         };
-        Some(Window { closes: self.end - Millis::from(watch.early), origin, scope: Scope::All })
+        Some(Window { closes: self.end - Millis::from(watch.early), origin, cover: Cover::Change })
     }
 
     /// The window over a name: its own, a sweep's or a pattern's.
@@ -135,8 +144,11 @@ impl Generation {
         }
         let wide = |target: &Target| {
             let sweep = self.sweeps.0.get(&target.id).filter(|_| !target.has_field && catalog.gives_key(target, name));
-            let mut found =
-                sweep.map(|sweep| Window { closes: self.end, origin: Origin::of(target.id), scope: sweep.scope });
+            let mut found = sweep.map(|sweep| Window {
+                closes: self.end,
+                origin: Origin::of(target.id),
+                cover: Cover::Sweep(sweep.scope),
+            });
             if target.is_pattern && found.is_none() {
                 target.template.patterns_over(name, |pattern| {
                     found = self.exact(pattern);
@@ -145,6 +157,6 @@ impl Generation {
             }
             found
         };
-        catalog.plan.candidates(name).filter_map(wide).chain(own).max_by_key(|window| (window.scope, window.closes))
+        catalog.plan.candidates(name).filter_map(wide).chain(own).max_by_key(|window| (window.cover, window.closes))
     }
 }

@@ -13,10 +13,11 @@ use foldhash::HashMap;
 use super::Millis;
 use super::fill::Fill;
 pub use super::fill::Finding;
+pub use super::generation::Cover;
 use super::generation::{Generation, Window, cost_of};
 use super::hold::Ticket;
 use crate::rules::value::fingerprint;
-use crate::rules::{Catalog, Item, Items, Origin, Plan, Scope, Sweeps};
+use crate::rules::{Catalog, Item, Items, Origin, Plan, Sweeps};
 
 /// This many fingerprints just fit a hash table of 2 MiB.
 const LARGEST_PAGE: usize = 7 << 14;
@@ -26,7 +27,7 @@ const OWN_WRITES_PER_TABLE: usize = 7 << 12;
 pub struct Suspect {
     pub name: Box<[u8]>,
     pub origin: Origin,
-    pub scope: Scope,
+    pub cover: Cover,
     /// This value needs no judging.
     pub known: Option<u64>,
     pub ticket: Ticket,
@@ -65,10 +66,6 @@ impl Guard {
     pub fn new(plan: Rc<Plan>, capacity: usize) -> Self {
         let (generations, fills, written, timers, own) = Default::default();
         Self { plan, capacity, generations, cost: 0, fills, fills_cost: 0, written, timers, own, scans: 0, epoch: 0 }
-    }
-
-    pub fn is_tracking(&self) -> bool {
-        self.capacity > 0
     }
 
     pub fn watched_keys(&self) -> usize {
@@ -120,7 +117,7 @@ impl Guard {
             }
             // Our own write to a shared hash can hide another client's from tracking, so each field is read at the end.
             for item in fields {
-                self.open_fill(item.name, end, Window { closes, origin: item.origin, scope: Scope::All });
+                self.open_fill(item.name, end, Window { closes, origin: item.origin, cover: Cover::Change });
             }
         }
     }
@@ -185,7 +182,7 @@ impl Guard {
             let windows =
                 self.generations.iter().filter_map(|(&end, generation)| Some((end, generation.window(name, catalog)?)));
             let open = windows.filter(|(_, window)| window.closes > now);
-            if let Some((end, window)) = open.max_by_key(|(_, window)| (window.scope, window.closes)) {
+            if let Some((end, window)) = open.max_by_key(|(_, window)| (window.cover, window.closes)) {
                 self.open_fill(name, end, window);
             }
             let id = fingerprint(name);
@@ -197,7 +194,7 @@ impl Guard {
     }
 
     /// Makes sure that the name is looked at when its window, which is in the generation of `end`, closes.
-    fn open_fill(&mut self, name: &[u8], end: Millis, Window { closes, origin, scope }: Window) {
+    fn open_fill(&mut self, name: &[u8], end: Millis, Window { closes, origin, cover }: Window) {
         let (id, generation) = (fingerprint(name), self.generations.get_mut(&end).expect("the window's generation"));
         let fill = match self.fills.entry(id) {
             Entry::Occupied(known) => known.into_mut(),
@@ -205,11 +202,12 @@ impl Guard {
             Entry::Vacant(place) => {
                 self.epoch += 1;
                 self.fills_cost += cost_of(name);
-                place.insert(Fill::new(name, origin, scope, closes, generation.ticket.clone(), self.epoch))
+                place.insert(Fill::new(name, origin, cover, closes, generation.ticket.clone(), self.epoch))
             }
         };
         self.timers.remove(&(fill.due(), id));
-        (fill.closes, fill.scope) = (fill.closes.max(closes), fill.scope.max(scope));
+        fill.closes = fill.closes.max(closes);
+        fill.cover = fill.cover.max(cover);
         self.timers.insert((fill.due(), id));
     }
 
@@ -235,7 +233,7 @@ impl Guard {
             Some(Suspect {
                 name: fill.name.clone(),
                 origin: fill.origin,
-                scope: fill.scope,
+                cover: fill.cover,
                 known: self.own_value(id).or(fill.known()),
                 ticket: fill.ticket.clone(),
                 closing: fill.closes <= now,
@@ -252,7 +250,7 @@ impl Guard {
         let is_own = matches!(finding, Finding::Unchanged) && self.own_value(id) == suspect.known;
         // A newer clear has dealt with the value that was read.
         let Some(fill) = self.fills.get_mut(&id).filter(|fill| fill.epoch == suspect.epoch) else { return false };
-        let is_spared = fill.scope == Scope::Orphans && matches!(finding, Finding::Value { orphan: false, .. });
+        let is_spared = fill.cover != Cover::Change && matches!(finding, Finding::Value { concerned: false, .. });
         let has_closed = suspect.closing && fill.closes <= now;
         self.timers.remove(&(fill.due(), id));
         if matches!(finding, Finding::Value { .. }) {
@@ -292,7 +290,7 @@ mod tests {
     use crate::binlog::position::{Point, Position};
     use crate::config::Config;
     use crate::rules::judge::Verdict;
-    use crate::rules::{Item, KnownShapes, Reason};
+    use crate::rules::{Conventions, Item, KnownKeys, Reason};
     use crate::safety::hold::Holds;
 
     const KEY: &[u8] = b"k:1";
@@ -305,11 +303,16 @@ mod tests {
         let from = Holds::new().hold(Position::default());
         let ticket = Ticket { from, to: Point::default(), unapplied: None, guarded: true };
         let items = Items::from_iter([Item::named(Origin::of(0), KEY)]);
-        (Guard::new(plan.clone(), capacity), Catalog::new(plan, false, &KnownShapes::new()), items, ticket)
+        (
+            Guard::new(plan.clone(), capacity),
+            Catalog::new(plan, Conventions::default(), &KnownKeys::new()),
+            items,
+            ticket,
+        )
     }
 
     fn fresh(whole: bool) -> Finding {
-        Finding::Value { fingerprint: 7, verdict: Verdict::Fresh { whole }, orphan: false }
+        Finding::Value { fingerprint: 7, verdict: Verdict::Fresh { whole }, concerned: true }
     }
 
     #[test]

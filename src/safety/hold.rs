@@ -41,9 +41,13 @@ impl<T: Clone> Holds<T> {
         Hold(Rc::new(Held { number, holds: self.clone() }))
     }
 
-    /// With its number, which counts from 0.
-    pub fn oldest(&self) -> Option<(u64, T)> {
-        self.live.borrow().first_key_value().map(|(number, value)| (*number, value.clone()))
+    pub fn oldest(&self) -> Option<T> {
+        self.live.borrow().values().next().cloned()
+    }
+
+    /// Holds are numbered in the order in which they were taken.
+    pub fn oldest_number(&self) -> Option<u64> {
+        self.live.borrow().keys().next().copied()
     }
 
     /// Waits until every hold that exists now has ended.
@@ -56,6 +60,10 @@ impl<T: Clone> Holds<T> {
 }
 
 impl<T: Clone> Hold<T> {
+    pub fn number(&self) -> u64 {
+        self.0.number
+    }
+
     pub fn value(&self) -> T {
         self.0.holds.live.borrow()[&self.0.number].clone()
     }
@@ -107,8 +115,8 @@ mod tests {
         let (first, _second) = (holds.hold('a'), holds.hold('b'));
         let copy = first.clone();
         drop(first);
-        assert_eq!(holds.oldest(), Some((0, 'a')));
+        assert_eq!(holds.oldest(), Some('a'));
         drop(copy);
-        assert_eq!(holds.oldest(), Some((1, 'b')));
+        assert_eq!(holds.oldest(), Some('b'));
     }
 }

@@ -6,6 +6,9 @@ mod column;
 use std::fmt;
 use std::rc::Rc;
 
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, civil};
+
 pub use self::charset::Charset;
 pub use self::column::{Column, Description, Kind, Labels};
 
@@ -60,6 +63,29 @@ pub struct Table {
     pub versioned: bool,
 }
 
+/// What the server says of a name.
+#[derive(Clone, Debug)]
+pub enum Relation {
+    Table(Rc<Table>),
+    /// With its SELECT, which only an account with SHOW VIEW is shown.
+    View(Option<String>),
+    Absent,
+    /// The account may read only some of its columns, or none. It may not even exist.
+    Denied,
+}
+
+impl Relation {
+    pub fn table(&self) -> Option<&Rc<Table>> {
+        if let Self::Table(table) = self { Some(table) } else { None }
+    }
+}
+
+impl From<Table> for Relation {
+    fn from(table: Table) -> Self {
+        Self::Table(Rc::new(table))
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Index {
     pub columns: Vec<usize>,
@@ -83,12 +109,50 @@ pub struct ForeignKey {
 }
 
 impl Table {
+    /// A table that has only columns, such as the result of a SELECT.
+    pub fn of_columns(name: TableName, columns: Vec<Column>) -> Self {
+        Self { name, columns, indexes: Vec::new(), foreign_keys: Vec::new(), versioned: false }
+    }
+
     pub fn find(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| same_name(&column.name, name))
     }
 
     pub fn find_all(&self, names: &[String]) -> Option<Vec<usize>> {
         names.iter().map(|name| self.find(name)).collect()
+    }
+
+    /// These columns, and the generated ones that change with them.
+    pub fn with_dependents(&self, columns: Vec<usize>) -> Vec<usize> {
+        self.closure(columns, |known, other| other.is_made_from(&known.name))
+    }
+
+    /// These columns, and those that the generated ones among them are computed from.
+    pub fn with_sources(&self, columns: Vec<usize>) -> Vec<usize> {
+        self.closure(columns, |known, other| known.is_made_from(&other.name))
+    }
+
+    fn closure(&self, mut found: Vec<usize>, is_linked: impl Fn(&Column, &Column) -> bool) -> Vec<usize> {
+        let mut next = 0;
+        while let Some(&known) = found.get(next) {
+            for (index, other) in self.columns.iter().enumerate() {
+                if is_linked(&self.columns[known], other) && !found.contains(&index) {
+                    found.push(index);
+                }
+            }
+            next += 1;
+        }
+        found
+    }
+
+    /// In a system-versioned table, the logged column that says until when a row was current.
+    pub fn row_end(&self) -> Option<usize> {
+        if !self.versioned {
+            return None;
+        }
+        let declared = self.columns.iter().position(|column| column.generated.as_deref() == Some("ROW END"));
+        // Where the table doesn't declare them, the hidden row start and row end follow its own columns.
+        Some(declared.unwrap_or(self.columns.len() + 1))
     }
 
     /// Whether no two rows agree in these columns.
@@ -114,6 +178,7 @@ pub struct Row {
     pub table: Rc<Table>,
     /// For each of the table's columns, its place in `values`, if it was read.
     pub places: Rc<[Option<usize>]>,
+    /// A column with inexact text is followed by its exact form.
     pub values: Vec<Value>,
 }
 
@@ -121,6 +186,23 @@ impl Row {
     /// `None` for NULL, and for a column that wasn't read.
     pub fn get(&self, column: usize) -> Option<&[u8]> {
         self.values[self.places[column]?].as_deref()
+    }
+
+    /// What the text of a FLOAT or a TIMESTAMP leaves open: all the digits of the one, and the epoch of the other.
+    pub fn exact(&self, column: usize) -> Option<&str> {
+        if !self.table.columns[column].has_inexact_text() {
+            return None;
+        }
+        str::from_utf8(self.values.get(self.places[column]? + 1)?.as_deref()?).ok()
+    }
+
+    /// The moment that a date or time column stands for. A zero date stands for none.
+    pub fn instant(&self, column: usize, zone: &TimeZone) -> Option<Timestamp> {
+        let local: civil::DateTime = str::from_utf8(self.get(column)?).ok()?.parse().ok()?;
+        match self.exact(column) {
+            Some(epoch) => Timestamp::new(epoch.split('.').next()?.parse().ok()?, local.subsec_nanosecond()).ok(),
+            None => zone.to_ambiguous_timestamp(local).compatible().ok(),
+        }
     }
 
     pub fn named(&self, name: &str) -> Option<&[u8]> {
@@ -132,11 +214,13 @@ impl Row {
 pub mod tests {
     use super::*;
 
-    /// A table from `name type` pairs, whose first column is its primary key.
+    /// A table from definitions like `name type` or `name type AS expression`, whose first column is its primary key.
     pub fn table(name: &str, columns: &[&str]) -> Table {
         let column = |definition: &&str| {
             let (name, column_type) = definition.split_once(' ').unwrap();
-            let description = Description { name, column_type, nullable: true, collation: "utf8mb4_bin" };
+            let (column_type, expression) = column_type.split_once(" AS ").unwrap_or((column_type, ""));
+            let collation = "utf8mb4_bin";
+            let description = Description { name, column_type, nullable: true, collation, extra: "", expression };
             Column::describe(&description, Charset::Utf8)
         };
         Table {
@@ -148,8 +232,18 @@ pub mod tests {
         }
     }
 
+    /// A value with inexact text is written as `text|exact`.
     pub fn row(table: &Table, values: &[Option<&str>]) -> Row {
-        let values: Vec<_> = values.iter().map(|value| value.map(Vec::from)).collect();
-        Row { table: Rc::new(table.clone()), places: (0..values.len()).map(Some).collect(), values }
+        let mut places = Vec::new();
+        let mut cells = Vec::new();
+        for (column, value) in table.columns.iter().zip(values) {
+            places.push(Some(cells.len()));
+            let (text, exact) = value.and_then(|value| value.split_once('|')).unzip();
+            cells.push(text.or(*value).map(Vec::from));
+            if column.has_inexact_text() {
+                cells.push(exact.map(Vec::from));
+            }
+        }
+        Row { table: Rc::new(table.clone()), places: places.into(), values: cells }
     }
 }

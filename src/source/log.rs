@@ -1,75 +1,18 @@
-//! Questions about the log as a whole: is it fit to follow, where does it end, and is it the one that we read before?
+//! Questions about the log as a whole: where does it end, and is it the one that we read before?
 
 use anyhow::{Context, Result, anyhow, bail};
 
 use super::db::PATIENCE;
 use super::dump::{CANNOT_SEND, Dump, From};
 use super::{Db, text};
-use crate::binlog::event::{Header, fingerprint};
+use crate::binlog::event::{Header, ROTATE, fingerprint};
 use crate::binlog::gtid::GtidSet;
 use crate::binlog::position::{Anchor, Point, Position};
 use crate::fault::{LogLost, NeedsPerson, mysql_code};
-use crate::rules::{Plan, glob};
 
 const FIRST_EVENT: u32 = 4;
 /// A file that is larger than this wasn't begun within the last second, so its first event tells it from others.
 const SHORT_FILE: u64 = 4 << 20;
-
-/// The settings under which changes would be missed, each with what is expected and how to get it.
-pub async fn problems(db: &Db, plan: &Plan) -> Result<Vec<String>> {
-    let (server, mut problems) = (&db.server, Vec::new());
-    if server.setting("log_bin") != "ON" {
-        problems.push(
-            "the binlog is off (log_bin is OFF); start the server with log_bin and a server_id in its config".into(),
-        );
-    }
-    let logs_updates = ["log_replica_updates", "log_slave_updates"].iter().any(|name| server.setting(name) == "ON");
-    let is_running = |replica: &foldhash::HashMap<String, String>| {
-        !server.is_writable()
-            || ["replica_sql_running", "slave_sql_running"]
-                .iter()
-                .any(|name| replica.get(*name).is_some_and(|state| state == "Yes"))
-    };
-    // MariaDB asks for one more grant here. Without it, a read-only server is taken for a replica.
-    let is_replica = async || match db.records(server.replica_status()).await {
-        Err(error) if mysql_code(&error) == Some(1227) => Ok(!server.is_writable()),
-        replicas => replicas.map(|replicas| replicas.iter().any(is_running)),
-    };
-    if !logs_updates && is_replica().await? {
-        problems.push(
-            "the server is a replica that doesn't log what it applies; start it with log_replica_updates (log_slave_updates), \
-             or follow its primary"
-                .into(),
-        );
-    }
-    let status = db.query(server.log_status()).await?;
-    let [only, ignored] = [2, 3].map(|column| status.first().map_or("", |row| text(&row[column])));
-    for database in plan.rules.iter().flat_map(|rule| &rule.tables).map(|table| &table.database) {
-        let lists = |list: &str| list.split(',').any(|listed| !listed.is_empty() && glob::fits(database, listed));
-        if lists(ignored) || (!only.is_empty() && !lists(only)) {
-            problems.push(format!(
-                "the server leaves {database} out of its binlog; change binlog_do_db or binlog_ignore_db in its config"
-            ));
-        }
-    }
-    problems.dedup();
-    Ok(problems)
-}
-
-/// No change is missed under another format, but each write sweeps every rule.
-pub fn format_problem(db: &Db) -> Option<String> {
-    let format = Some(db.server.setting("binlog_format")).filter(|format| matches!(*format, "STATEMENT" | "MIXED"))?;
-    Some(format!(
-        "binlog_format is {format}, and must be ROW; run SET GLOBAL binlog_format = 'ROW', and put it in the server's config"
-    ))
-}
-
-/// Fails on any of the problems above.
-pub async fn insist(db: &Db, plan: &Plan, on_format: bool) -> Result<()> {
-    let problems: Vec<_> =
-        problems(db, plan).await?.into_iter().chain(format_problem(db).filter(|_| on_format)).collect();
-    if problems.is_empty() { Ok(()) } else { Err(anyhow!(NeedsPerson(problems.join("\n"))).context(db.side())) }
-}
 
 pub async fn end_point(db: &Db) -> Result<(String, u64)> {
     let status = db.query(db.server.log_status()).await?;
@@ -158,6 +101,37 @@ pub async fn verify(db: &Db, seen: &Position, end: &Position) -> Result<()> {
             Err(error) if mysql_code(&error) != Some(CANNOT_SEND) => Err(error),
             _ => bail!(LogLost(format!("{} is not the file that it was", seen.file))),
         },
+    }
+}
+
+/// Where a stream begins that is to go on from this position.
+pub(super) fn dump_from<'a>(position: &'a Position, end: &Position) -> Result<From<'a>> {
+    match &position.gtids {
+        Some(gtids) if end.gtids.is_some() => Ok(From::After(gtids)),
+        _ => {
+            let offset = position.offset.try_into().map_err(|_| LogLost("no server sends from past 4 GB".into()))?;
+            Ok(From::Offset(&position.file, offset))
+        }
+    }
+}
+
+/// Fails with [`LogLost`] if the log has been purged past this position.
+pub async fn verify_start(db: &Db, position: &Position, end: &Position) -> Result<()> {
+    let asking = async {
+        let mut dump = Dump::open(db, dump_from(position, end)?).await?;
+        loop {
+            // A server may name a file before it finds that it can't send it.
+            while let Some(raw) = dump.next_event()? {
+                if Header::read(raw)?.kind != ROTATE {
+                    return anyhow::Ok(());
+                }
+            }
+            dump.fill(3 * PATIENCE).await?;
+        }
+    };
+    match asking.await {
+        Err(error) if mysql_code(&error) == Some(CANNOT_SEND) => bail!(LogLost(error.to_string())),
+        asked => asked.with_context(|| db.side()),
     }
 }
 

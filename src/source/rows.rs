@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::db::PATIENCE;
-use super::{Db, text};
-use crate::fault::{NeedsPerson, mysql_code};
+use super::{Db, SqlMode, text};
+use crate::fault::mysql_code;
 use crate::metrics::METRICS;
 use crate::schema::{Column, Kind, Row, Table, Value, quote};
 use crate::sql::select::Select;
@@ -16,7 +16,7 @@ use crate::sql::select::Select;
 const IMPOSSIBLE_VALUE: [u16; 8] = [1267, 1270, 1271, 1292, 1300, 1525, 3854, 3988];
 
 /// The column as text or a plain integer, so that one reading serves every type.
-fn expression(column: &Column) -> String {
+pub(super) fn expression(column: &Column) -> String {
     let name = quote(&column.name);
     match column.kind {
         Kind::Bit => format!("CAST({name} AS UNSIGNED)"),
@@ -29,11 +29,19 @@ fn expression(column: &Column) -> String {
     }
 }
 
-fn placeholder(column: &Column) -> &'static str {
+pub(super) fn exact_expression(column: &Column) -> String {
+    let name = quote(&column.name);
+    match column.kind {
+        Kind::Timestamp { .. } => format!("CONCAT(UNIX_TIMESTAMP({name}))"),
+        _ => format!("CONCAT({name} + 0e0)"),
+    }
+}
+
+pub(super) fn placeholder(column: &Column) -> &'static str {
     if matches!(column.kind, Kind::Binary { .. }) { "UNHEX(?)" } else { "?" }
 }
 
-fn parameter(column: &Column, value: &Value) -> mysql_async::Value {
+pub(super) fn parameter(column: &Column, value: &Value) -> mysql_async::Value {
     let Some(bytes) = value else { return mysql_async::Value::NULL };
     let number =
         || text(value).parse::<i64>().map(Into::into).or_else(|_| text(value).parse::<u64>().map(Into::into)).ok();
@@ -50,14 +58,14 @@ fn parameters<'a>(columns: &[&Column], tuples: impl Iterator<Item = &'a [Value]>
 }
 
 /// The start of a SELECT of some of a table's columns, and the rows that it gives.
-struct Selection {
-    table: Rc<Table>,
+pub(super) struct Selection {
+    pub table: Rc<Table>,
     places: Rc<[Option<usize>]>,
-    list: String,
+    pub list: String,
 }
 
 impl Selection {
-    fn new(table: &Rc<Table>, wanted: &[usize]) -> Self {
+    pub fn new(table: &Rc<Table>, wanted: &[usize]) -> Self {
         let (mut places, mut list) = (vec![None; table.columns.len()], Vec::new());
         for &column in wanted {
             places[column] = Some(0);
@@ -65,6 +73,9 @@ impl Selection {
         for (column, place) in table.columns.iter().zip(&mut places).filter(|(_, place)| place.is_some()) {
             *place = Some(list.len());
             list.push(expression(column));
+            if column.has_inexact_text() {
+                list.push(exact_expression(column));
+            }
         }
         Self {
             table: table.clone(),
@@ -73,9 +84,19 @@ impl Selection {
         }
     }
 
-    fn rows(&self, rows: Vec<Vec<Value>>) -> impl Iterator<Item = Row> {
+    pub fn rows(&self, rows: Vec<Vec<Value>>) -> impl Iterator<Item = Row> {
         rows.into_iter().map(|values| Row { table: self.table.clone(), places: self.places.clone(), values })
     }
+}
+
+fn equalities(columns: &[&Column]) -> String {
+    let tests: Vec<_> =
+        columns.iter().map(|column| format!("{} = {}", quote(&column.name), placeholder(column))).collect();
+    tests.join(" AND ")
+}
+
+fn is_impossible_value(error: &anyhow::Error) -> bool {
+    mysql_code(error).is_some_and(|code| IMPOSSIBLE_VALUE.contains(&code))
 }
 
 /// The rows in which the `key` columns hold one of these tuples.
@@ -87,6 +108,7 @@ pub async fn matching(
     wanted: &[usize],
 ) -> Result<Vec<Row>> {
     let (selection, mut rows) = (Selection::new(table, wanted), Vec::new());
+    let distinct = if table.is_unique(key) { "" } else { "DISTINCT" };
     let key: Vec<_> = key.iter().map(|&column| &table.columns[column]).collect();
     METRICS.row_reads.inc_by(tuples.len() as u64);
     let mut chunks: Vec<_> = tuples.chunks(if key.len() == 1 { 1024 } else { 256 }).collect();
@@ -95,18 +117,51 @@ pub async fn matching(
         let size = chunk.len().next_power_of_two();
         let test = match &key[..] {
             [column] => format!("{} IN ({})", quote(&column.name), vec![placeholder(column); size].join(",")),
-            columns => {
-                let tests: Vec<_> =
-                    columns.iter().map(|column| format!("{} = {}", quote(&column.name), placeholder(column))).collect();
-                vec![format!("({})", tests.join(" AND ")); size].join(" OR ")
-            }
+            columns => vec![format!("({})", equalities(columns)); size].join(" OR "),
         };
-        let sql = format!("SELECT {} FROM {} WHERE {test}", selection.list, table.name.quoted());
-        match db.execute(&sql, &parameters(&key, chunk.iter().copied().cycle().take(size)), PATIENCE).await {
+        let sql = format!("SELECT {distinct} {} FROM {} WHERE {test}", selection.list, table.name.quoted());
+        match db
+            .execute(SqlMode::Plain, &sql, &parameters(&key, chunk.iter().copied().cycle().take(size)), PATIENCE)
+            .await
+        {
             Ok(found) => rows.extend(selection.rows(found)),
-            Err(error) if mysql_code(&error).is_some_and(|code| IMPOSSIBLE_VALUE.contains(&code)) => {
+            Err(error) if is_impossible_value(&error) => {
                 chunks.extend(chunk.chunks(chunk.len().div_ceil(2)).filter(|_| chunk.len() > 1));
             }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(rows)
+}
+
+/// A row for each tuple that has one, with the tuple's index. It is slower than `matching`, but it also tells which
+/// tuple a row belongs to when they are equal only by a collation.
+pub async fn matching_each(
+    db: &Db,
+    table: &Rc<Table>,
+    key: &[usize],
+    tuples: &[&[Value]],
+    wanted: &[usize],
+) -> Result<Vec<(usize, Row)>> {
+    let selection = Selection::new(table, wanted);
+    let key: Vec<_> = key.iter().map(|&column| &table.columns[column]).collect();
+    let (list, name, test) = (&selection.list, table.name.quoted(), equalities(&key));
+    let indexes: Vec<_> = (0..tuples.len()).collect();
+    let mut chunks: Vec<_> = in_powers_of_two(&indexes).collect();
+    let mut rows = Vec::new();
+    while let Some(chunk) = chunks.pop() {
+        let branches: Vec<_> =
+            (0..chunk.len()).map(|nth| format!("(SELECT {list}, {nth} FROM {name} WHERE {test} LIMIT 1)")).collect();
+        let bound = parameters(&key, chunk.iter().map(|&index| tuples[index]));
+        match db.execute(SqlMode::Plain, &branches.join(" UNION ALL "), &bound, PATIENCE).await {
+            Ok(mut found) => {
+                let branches: Vec<_> = found.iter_mut().map(|values| values.pop().flatten()).collect();
+                for (branch, row) in branches.iter().zip(selection.rows(found)) {
+                    rows.push((chunk[text(branch).parse::<usize>()?], row));
+                }
+            }
+            Err(error) if is_impossible_value(&error) && chunk.len() == 1 => {}
+            Err(error) if is_impossible_value(&error) => chunks.extend(chunk.chunks(chunk.len() / 2)),
             Err(error) => return Err(error),
         }
     }
@@ -117,7 +172,7 @@ pub async fn matching(
 pub async fn some(db: &Db, table: &Rc<Table>, wanted: &[usize], count: usize) -> Result<Vec<Row>> {
     let selection = Selection::new(table, wanted);
     let sql = format!("SELECT {} FROM {} LIMIT {count}", selection.list, table.name.quoted());
-    Ok(selection.rows(db.execute(&sql, &[], PATIENCE).await?).collect())
+    Ok(selection.rows(db.execute(SqlMode::Plain, &sql, &[], PATIENCE).await?).collect())
 }
 
 /// A rule's own SELECT, and the columns that its parameters come from.
@@ -137,7 +192,8 @@ impl Statement<'_> {
 
     async fn run(&self, db: &Db, sql: impl Fn(usize) -> String, tuples: &[&[Value]]) -> Result<Vec<Vec<Value>>> {
         METRICS.row_reads.inc_by(tuples.len() as u64);
-        db.execute(&sql(tuples.len()), &parameters(&self.inputs, tuples.iter().copied()), self.limit).await
+        db.execute(SqlMode::Servers, &sql(tuples.len()), &parameters(&self.inputs, tuples.iter().copied()), self.limit)
+            .await
     }
 
     /// For each tuple, the one cell that the SELECT gives.
@@ -185,7 +241,9 @@ impl Statement<'_> {
         };
         let literals: Vec<_> = self.inputs.iter().zip(tuple).map(literal).collect();
         let format = if db.server.is_mariadb { "" } else { "FORMAT=TRADITIONAL" };
-        let steps = db.records(&format!("EXPLAIN {format} {}", self.select.text(|nth| &literals[nth]))).await?;
+        let steps = db
+            .records(SqlMode::Servers, &format!("EXPLAIN {format} {}", self.select.text(|nth| &literals[nth])))
+            .await?;
         let scans =
             steps.iter().filter(|step| matches!(&*step["type"], "ALL" | "index") && step["possible_keys"].is_empty());
         Ok(scans.map(|step| step["table"].clone()).filter(|table| !table.starts_with('<')).collect())
@@ -195,54 +253,4 @@ impl Statement<'_> {
 /// A rule's SELECT may be costly, so it isn't padded with repeats.
 fn in_powers_of_two<T>(mut items: &[T]) -> impl Iterator<Item = &[T]> {
     std::iter::from_fn(move || items.split_off(..1 << items.len().min(RUNS_PER_QUERY).checked_ilog2()?))
-}
-
-/// Walks a table in the order of its primary key, one short statement at a time.
-pub struct Walk {
-    selection: Selection,
-    /// As they are compared: an ENUM sorts by its number.
-    key: Vec<Column>,
-    cursor: String,
-    filter: String,
-}
-
-impl Walk {
-    pub fn new(table: &Rc<Table>, wanted: &[usize], filter: Option<&str>) -> Result<Self> {
-        let index = table
-            .walking_index()
-            .ok_or_else(|| NeedsPerson(format!("{} has no primary key to walk it by; add one", table.name)))?;
-        let (mut key, mut cursor) = (Vec::new(), Vec::new());
-        for column in index.columns.iter().map(|&column| &table.columns[column]) {
-            let by_number = matches!(column.kind, Kind::Enum(_) | Kind::Set(_));
-            key.push(Column { kind: if by_number { Kind::Bit } else { column.kind.clone() }, ..column.clone() });
-            cursor.push(expression(&key[key.len() - 1]));
-        }
-        let filter = filter.map_or("TRUE".into(), |filter| format!("({filter}\n)"));
-        Ok(Self { selection: Selection::new(table, wanted), key, cursor: cursor.join(", "), filter })
-    }
-
-    /// Where the walk goes on after this row.
-    pub fn cursor(&self, row: &Row) -> Vec<Value> {
-        row.values[row.values.len() - self.key.len()..].into()
-    }
-
-    pub async fn after(&self, db: &Db, cursor: Option<&[Value]>, count: usize) -> Result<Vec<Row>> {
-        let (mut alternatives, mut bound, table) = (Vec::new(), Vec::new(), self.selection.table.name.quoted());
-        for (last, cursor) in (0..self.key.len()).filter_map(|last| Some((last, cursor?))) {
-            let test = |(nth, column): (usize, &Column)| {
-                format!("{} {} {}", quote(&column.name), if nth == last { ">" } else { "=" }, placeholder(column))
-            };
-            alternatives.push(self.key[..=last].iter().enumerate().map(test).collect::<Vec<_>>().join(" AND "));
-            bound.extend(self.key[..=last].iter().zip(cursor).map(|(column, value)| parameter(column, value)));
-        }
-        let after = if cursor.is_some() { alternatives.join(" OR ") } else { "TRUE".into() };
-        let order: Vec<_> = self.key.iter().map(|column| format!("{table}.{}", quote(&column.name))).collect();
-        let Self { selection, cursor, filter, .. } = self;
-        let sql = format!(
-            "SELECT {}, {cursor} FROM {table} WHERE {filter} AND ({after}) ORDER BY {} LIMIT {count}",
-            selection.list,
-            order.join(", ")
-        );
-        Ok(selection.rows(db.execute(&sql, &bound, Duration::from_secs(600)).await?).collect())
-    }
 }

@@ -1,21 +1,53 @@
 //! A server's identity and settings, read at each connect.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use foldhash::HashMap;
 
 use crate::version::version_numbers;
 
-pub const SETTINGS: &str = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version', 'server_id', 'server_uuid', \
-    'hostname', 'port', 'read_only', 'log_bin', 'binlog_format', 'log_slave_updates', 'log_replica_updates', \
-    'lower_case_table_names', 'binlog_order_commits', 'innodb_native_foreign_keys', 'binlog_row_image', \
-    'binlog_expire_logs_seconds', 'expire_logs_days', 'show_gipk_in_create_table_and_information_schema')";
+/// A change to one of these needs a new session.
+const RELIED_ON: [&str; 9] = [
+    "version",
+    "log_bin",
+    "log_slave_updates",
+    "log_replica_updates",
+    "lower_case_table_names",
+    "binlog_order_commits",
+    "innodb_flush_log_at_trx_commit",
+    "time_zone",
+    "sql_mode",
+];
+
+const OTHER_SETTINGS: [&str; 13] = [
+    "server_id",
+    "server_uuid",
+    "hostname",
+    "port",
+    "read_only",
+    "binlog_format",
+    "binlog_row_image",
+    "binlog_expire_logs_seconds",
+    "expire_logs_days",
+    "show_gipk_in_create_table_and_information_schema",
+    "innodb_flush_log_at_timeout",
+    "system_time_zone",
+    "innodb_native_foreign_keys",
+];
+
+pub fn settings_query() -> String {
+    let names = [&RELIED_ON[..], &OTHER_SETTINGS].concat().join("', '");
+    format!("SHOW GLOBAL VARIABLES WHERE Variable_name IN ('{names}')")
+}
 
 pub struct Server {
     /// Stays the same through a restart, and differs after a failover.
     pub id: Rc<str>,
     pub version: [u32; 3],
     pub is_mariadb: bool,
+    /// When it started, in seconds since 1970. It is asked only of a server whose crash can undo commits.
+    pub booted: Option<i64>,
     settings: HashMap<String, String>,
 }
 
@@ -30,6 +62,7 @@ impl Server {
             id: id.into(),
             version: version_numbers(get("version")),
             is_mariadb: get("version").contains("MariaDB"),
+            booted: None,
             settings,
         }
     }
@@ -39,18 +72,21 @@ impl Server {
         self.settings.get(name).map_or("", String::as_str)
     }
 
-    /// Also false for the same server, restarted with other settings that the daemon relies on.
+    /// Also false for the same server, restarted with other settings or in a way that may have undone commits.
     pub fn is_same_as(&self, other: &Self) -> bool {
-        const RELIED_ON: [&str; 7] = [
-            "version",
-            "log_bin",
-            "log_slave_updates",
-            "log_replica_updates",
-            "lower_case_table_names",
-            "binlog_order_commits",
-            "innodb_native_foreign_keys",
-        ];
-        self.id == other.id && RELIED_ON.iter().all(|name| self.setting(name) == other.setting(name))
+        self.id == other.id
+            && self.booted == other.booted
+            && RELIED_ON.iter().all(|name| self.setting(name) == other.setting(name))
+    }
+
+    /// For how long after a commit a crash can still undo it, although it stays in the binlog.
+    pub fn undo_time(&self) -> Option<Duration> {
+        const TIME_TO_WRITE: u64 = 2;
+        if !matches!(self.setting("innodb_flush_log_at_trx_commit"), "0" | "2") {
+            return None;
+        }
+        let flushed_every = self.setting("innodb_flush_log_at_timeout").parse().unwrap_or(1);
+        Some(Duration::from_secs(flushed_every + TIME_TO_WRITE))
     }
 
     pub fn folds_table_names(&self) -> bool {
@@ -73,9 +109,9 @@ impl Server {
         }
     }
 
-    /// Whether a file that this server wrote at that version holds the rows that foreign keys changed.
-    pub fn logs_cascades(&self, version: &str) -> bool {
-        self.setting("innodb_native_foreign_keys") == "OFF" && version_numbers(version) >= [9, 6, 0]
+    /// Whether it logs the rows that its foreign keys change. Each event says so for itself too.
+    pub fn logs_own_cascades(&self) -> bool {
+        self.setting("innodb_native_foreign_keys") == "OFF"
     }
 
     pub fn retention_seconds(&self) -> Option<f64> {

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use super::{Db, Server, log, text};
+use super::{Db, Server, SqlMode, log, text};
 use crate::binlog::position::{Point, Reach};
 use crate::metrics::METRICS;
 use crate::safety::fence::Horizon;
@@ -53,7 +53,7 @@ pub async fn of_replica(replica: &Db, source: &Server, arrived: Option<&Reach>) 
         horizon.gtids = Some(log::gtids(replica, "gtid_executed").await?);
     }
     if arrived.is_some_and(|arrived| arrived.anonymous > 0) {
-        let channels = replica.records(replica.server.replica_status()).await?;
+        let channels = replica.records(SqlMode::Plain, replica.server.replica_status()).await?;
         let point = channels.iter().find_map(|channel| {
             let get = |name: &str| channel.get(name).or_else(|| channel.get(&name.replace("source", "master")));
             (get("source_server_id")? == source.setting("server_id")).then_some(())?;

@@ -2,6 +2,7 @@
 
 use super::parser::Parser;
 use super::statement::TableChange;
+use super::token::Token;
 use crate::schema::same_name;
 
 const INDEXES: &[&str] =
@@ -11,7 +12,6 @@ const INDEXES: &[&str] =
 const OPTIONS: &[&str] = &[
     "ALGORITHM",
     "LOCK",
-    "ENGINE",
     "COMMENT",
     "AUTO_INCREMENT",
     "AVG_ROW_LENGTH",
@@ -41,13 +41,36 @@ const OPTIONS: &[&str] = &[
     "ENGINE_ATTRIBUTE",
     "SECONDARY_ENGINE",
     "SECONDARY_ENGINE_ATTRIBUTE",
+    "STORAGE",
+    "DATA DIRECTORY",
+    "INDEX DIRECTORY",
+    "INSERT_METHOD",
+    "PASSWORD",
+    "TABLE_CHECKSUM",
+    "CHAR SET",
 ];
+
+/// Words that stand between clauses, and whole clauses that leave every row as it is.
+const FILLERS: &[&str] = &[
+    ",",
+    "DEFAULT",
+    "FORCE",
+    "ENABLE KEYS",
+    "DISABLE KEYS",
+    "WITH VALIDATION",
+    "WITHOUT VALIDATION",
+    "SECONDARY_LOAD",
+    "SECONDARY_UNLOAD",
+];
+
+/// The engines that hold the rows which they are given. Others drop them, or show another table's.
+const STORING_ENGINES: &[&str] =
+    &["InnoDB", "MyISAM", "Aria", "MEMORY", "HEAP", "ARCHIVE", "CSV", "RocksDB", "TokuDB", "NDB", "NDBCLUSTER", "S3"];
 
 /// These keep every row, and end the statement.
 const REARRANGEMENTS: &[&str] = &[
     "ADD PARTITION",
     "COALESCE PARTITION",
-    "REORGANIZE PARTITION",
     "REBUILD PARTITION",
     "ANALYZE PARTITION",
     "CHECK PARTITION",
@@ -70,21 +93,22 @@ pub fn table(sql: &mut Parser<'_>, ignore: bool) -> Option<Vec<TableChange>> {
         if sql.eat_any(ROW_REMOVALS) {
             change.values = true;
             break;
-        } else if sql.eat_any(&[
-            ",",
-            "DEFAULT",
-            "FORCE",
-            "ENABLE KEYS",
-            "DISABLE KEYS",
-            "WITH VALIDATION",
-            "WITHOUT VALIDATION",
-        ]) {
+        } else if sql.eat("REORGANIZE PARTITION") {
+            change.values |= may_drop_listed_values(sql);
+            break;
+        } else if sql.eat_any(FILLERS) {
             continue;
-        } else if sql.eat_any(OPTIONS) {
+        } else if sql.eat_any(&["ENGINE", "STORAGE ENGINE"]) {
             sql.eat("=");
-            if sql.tokens.next().is_some_and(|value| format!("{value:?}").to_uppercase().contains("BLACKHOLE")) {
+            if !stores_rows(&sql.tokens.next()?) {
                 change = TableChange::replaced(change.table);
             }
+            continue;
+        } else if eat_option(sql) {
+            continue;
+        } else if sql.eat_any(&["ADD SYSTEM VERSIONING", "WITH SYSTEM VERSIONING", "DROP SYSTEM VERSIONING"]) {
+            // The current rows stay as they are, and only hidden columns come or go.
+            change.layout = true;
             continue;
         } else if sql.sees(&["EXCHANGE PARTITION", "CONVERT PARTITION", "CONVERT TABLE"]) {
             sql.skip_past(&["TABLE"]);
@@ -104,42 +128,102 @@ pub fn table(sql: &mut Parser<'_>, ignore: bool) -> Option<Vec<TableChange>> {
     Some(others)
 }
 
+/// The new partitions of a range must cover the old ones. Those of a list need not, and the rows left over are lost.
+fn may_drop_listed_values(sql: &mut Parser<'_>) -> bool {
+    while !sql.at_end() {
+        if sql.sees(&["VALUES IN", "DEFAULT"]) {
+            return true;
+        }
+        sql.tokens.next();
+    }
+    false
+}
+
+fn stores_rows(engine: &Token<'_>) -> bool {
+    let name = match engine {
+        Token::Word(name) => name,
+        Token::Quoted(name) | Token::Text(name) => &**name,
+        Token::Symbol(_) => "",
+    };
+    STORING_ENGINES.iter().any(|known| known.eq_ignore_ascii_case(name))
+}
+
+/// Takes a table option with its value. MariaDB prints the options that an engine defines with their names in quotes.
+fn eat_option(sql: &mut Parser<'_>) -> bool {
+    let mut ahead = sql.clone();
+    let is_option = match ahead.tokens.clone().next() {
+        Some(Token::Quoted(name)) => {
+            ahead.tokens.next();
+            OPTIONS.iter().any(|option| option.eq_ignore_ascii_case(&name))
+        }
+        _ => ahead.eat_any(OPTIONS),
+    };
+    if is_option {
+        ahead.eat("=");
+        ahead.tokens.next();
+        *sql = ahead;
+    }
+    is_option
+}
+
 fn clause(sql: &mut Parser<'_>, change: &mut TableChange) -> Option<()> {
     let column = |sql: &mut Parser<'_>| {
         sql.eat_all(&["COLUMN", "IF EXISTS"]);
-        sql.name()
+        sql.column()
     };
     if sql.eat("ADD") {
-        change.layout |= !sql.sees(INDEXES) && !sql.sees(&["CONSTRAINT", "FOREIGN KEY"]);
+        addition(sql, change);
     } else if sql.eat("DROP") {
         if sql.sees(&["FOREIGN KEY", "CONSTRAINT"]) {
             change.unlinked = true;
         } else if !sql.sees(INDEXES) {
             change.dropped.push(column(sql)?);
+            change.layout = true;
         }
     } else if sql.eat("MODIFY") {
         change.modified.push(column(sql)?);
-        change.values |= computes_values(sql.clone());
-    } else if sql.eat("CHANGE") {
-        let (old, new) = (column(sql)?, sql.name()?);
-        if same_name(&old, &new) { &mut change.modified } else { &mut change.dropped }.push(old);
-        change.values |= computes_values(sql.clone());
-    } else if sql.eat("RENAME COLUMN") {
-        change.dropped.push(column(sql)?);
-    } else {
-        sql.eat_any(&["ALTER", "RENAME INDEX", "RENAME KEY"]).then_some(())?;
+        change.layout = true;
+    } else if sql.eat_any(&["CHANGE", "RENAME COLUMN"]) {
+        let old = column(sql)?;
+        sql.eat("TO");
+        if same_name(&old, &sql.column()?) { &mut change.modified } else { &mut change.dropped }.push(old);
+        change.layout = true;
+    } else if sql.eat("CONVERT TO") {
+        change.converted = true;
+        change.layout = true;
+    } else if !sql.eat_any(&["ALTER", "RENAME INDEX", "RENAME KEY"]) {
+        return None;
     }
-    change.layout |= !change.modified.is_empty() || !change.dropped.is_empty();
     Some(())
 }
 
-/// A generated column's new expression changes values that its type doesn't show.
-fn computes_values(mut definition: Parser<'_>) -> bool {
-    while !definition.at_end() && !definition.sees(&[","]) {
-        if definition.sees(&["AS"]) {
-            return true;
+fn addition(sql: &mut Parser<'_>, change: &mut TableChange) {
+    if sql.eat("CONSTRAINT") {
+        // Its name is optional.
+        if !sql.sees(INDEXES) && !sql.sees(&["FOREIGN KEY"]) {
+            sql.eat("IF NOT EXISTS");
+            sql.name();
         }
-        definition.skip();
+    } else if !sql.sees(INDEXES) && !sql.sees(&["FOREIGN KEY"]) {
+        change.layout = true;
     }
-    false
+    // The columns of a primary key or a period become NOT NULL, which can turn their NULLs into zeros.
+    if sql.sees(&["PRIMARY KEY", "PERIOD FOR"]) {
+        change.modified.extend(key_columns(sql.clone()));
+    }
+}
+
+/// The names in the next parentheses, without their lengths and directions.
+fn key_columns(mut sql: Parser<'_>) -> Vec<String> {
+    while !sql.at_end() && !sql.eat("(") {
+        sql.tokens.next();
+    }
+    let column = |sql: &mut Parser<'_>| {
+        let name = sql.name();
+        while !sql.at_end() && !sql.sees(&[",", ")"]) {
+            sql.skip();
+        }
+        name
+    };
+    sql.list(column).unwrap_or_default()
 }

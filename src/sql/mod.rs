@@ -2,6 +2,7 @@
 
 mod alter;
 pub mod create_table;
+pub mod joins;
 mod parser;
 pub mod select;
 pub mod statement;

@@ -54,6 +54,16 @@ impl<'a> Parser<'a> {
         Some(if self.eat(".") { TableName::new(&first, &self.name()?) } else { TableName::new(self.database, &first) })
     }
 
+    /// Older servers take a column's name behind those of its table and database.
+    pub fn column(&mut self) -> Option<String> {
+        self.eat(".");
+        let mut name = self.name()?;
+        while self.eat(".") {
+            name = self.name()?;
+        }
+        Some(name)
+    }
+
     pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
         let mut items = vec![item(self)?];
         while self.eat(",") {

@@ -1,8 +1,7 @@
 //! A rule's own SELECT. Row data reaches it only as bound parameters.
 
-use super::parser::Parser;
 use super::token::{Dialect, Token, Tokens};
-use crate::schema::{TableName, same_name};
+use crate::schema::quote;
 
 #[derive(Clone, Debug)]
 pub struct Select {
@@ -42,25 +41,10 @@ impl Select {
         Ok(select)
     }
 
-    /// The tables that it reads, and perhaps a few names that are none.
-    pub fn tables(&self, database: &str) -> Vec<TableName> {
-        let text = self.text(|_| "0");
-        let (mut sql, mut tables) = (Parser::new(&text, database, Dialect::default()), Vec::new());
-        while let Some(token) = sql.tokens.next() {
-            let mut list = sql.clone();
-            let mut goes_on = ["FROM", "JOIN", "STRAIGHT_JOIN"].iter().any(|keyword| token.is(keyword));
-            while goes_on && let Some(table) = list.table() {
-                tables.push(table);
-                list.eat("AS");
-                goes_on = list.eat(",") || (list.name().is_some() && list.eat(","));
-            }
-        }
-        tables
-    }
-
-    /// Whether it may read a table of this name, in any database.
-    pub fn mentions(&self, table: &str) -> bool {
-        self.tables("").iter().any(|name| same_name(&name.table, table))
+    /// The text as it was written, with its `:name` parameters.
+    pub fn written(&self) -> String {
+        let names: Vec<_> = self.parameters.iter().map(|name| format!(":{}", quote(name))).collect();
+        self.text(|nth| &names[nth])
     }
 
     /// The text, with each parameter as `placeholder` writes it.
@@ -79,17 +63,6 @@ mod tests {
         let select = Select::parse("SELECT ':no' /* :no */ FROM t WHERE a=:shopId AND b = :`b c`; -- done").unwrap();
         assert_eq!(select.text(|_| "?"), "SELECT ':no' /* :no */ FROM t WHERE a=? AND b = ?");
         assert_eq!(select.parameters, ["shopId", "b c"]);
-    }
-
-    #[test]
-    fn tables_are_found_in_lists_joins_and_subqueries() {
-        let select =
-            Select::parse("SELECT a.x, y FROM e.a AS a, b c JOIN `d` ON a.x IN (SELECT 1 FROM f WHERE z = :z)")
-                .unwrap();
-        assert_eq!(
-            select.tables("s").iter().map(ToString::to_string).collect::<Vec<_>>(),
-            ["e.a", "s.b", "s.d", "s.f"]
-        );
     }
 
     #[test]

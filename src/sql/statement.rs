@@ -33,13 +33,23 @@ pub struct TableChange {
     pub modified: Vec<String>,
     /// Columns that no longer exist under this name.
     pub dropped: Vec<String>,
+    /// Every text column got another character set.
+    pub converted: bool,
     /// A foreign key may be gone.
     pub unlinked: bool,
 }
 
 impl TableChange {
     pub fn harmless(table: TableName) -> Self {
-        Self { table, values: false, layout: false, modified: Vec::new(), dropped: Vec::new(), unlinked: false }
+        Self {
+            table,
+            values: false,
+            layout: false,
+            modified: Vec::new(),
+            dropped: Vec::new(),
+            converted: false,
+            unlinked: false,
+        }
     }
 
     /// The name now stands for another table, or for none.
@@ -56,7 +66,6 @@ pub fn classify(sql: &str, database: &str, dialect: Dialect) -> Statement {
 const OTHER_OBJECTS: &[&str] = &[
     "USER",
     "ROLE",
-    "VIEW",
     "TRIGGER",
     "PROCEDURE",
     "FUNCTION",
@@ -72,9 +81,6 @@ const OTHER_OBJECTS: &[&str] = &[
     "INSTANCE",
     "LIBRARY",
     "AGGREGATE",
-    "DEFINER",
-    "ALGORITHM",
-    "SQL SECURITY",
     "TEMPORARY",
     "JSON",
     "MASKING",
@@ -89,58 +95,61 @@ fn statement(sql: &mut Parser<'_>) -> Option<Statement> {
         Statement::Ddl(tables.into_iter().map(change).collect())
     };
     let new_values = |table| TableChange { values: true, ..TableChange::harmless(table) };
-    Some(if sql.at_end() || sql.eat_any(&["ROLLBACK TO", "ROLLBACK WORK TO", "SAVEPOINT", "RELEASE"]) {
-        Statement::Harmless
-    } else if sql.eat_any(&["BEGIN", "START TRANSACTION"]) {
-        Statement::Begin
-    } else if sql.eat_any(&["COMMIT", "ROLLBACK"]) {
-        Statement::End
-    } else if sql.eat_any(&["XA START", "XA BEGIN"]) {
-        Statement::XaStart
-    } else if sql.eat("XA END") {
-        Statement::XaEnd(xid(sql))
-    } else if sql.eat("XA COMMIT") {
-        Statement::XaCommit(xid(sql))
-    } else if sql.eat("XA ROLLBACK") {
-        Statement::XaRollback(xid(sql))
-    } else if sql.eat_any(&["GRANT", "REVOKE", "FLUSH", "ANALYZE", "OPTIMIZE", "INSTALL", "UNINSTALL"])
-        || sql.eat_any(&["SET PASSWORD", "SET DEFAULT ROLE", "RENAME USER"])
-    {
-        Statement::Harmless
-    } else if sql.eat("TRUNCATE") {
-        sql.eat("TABLE");
-        each(vec![sql.table()?], new_values)
-    } else if sql.eat("REPAIR") {
-        sql.eat_all(&["NO_WRITE_TO_BINLOG", "LOCAL", "TABLE", "TABLES", "VIEW"]);
-        each(sql.list(Parser::table)?, new_values)
-    } else if sql.eat_any(&["RENAME TABLE", "RENAME TABLES"]) {
-        sql.eat("IF EXISTS");
-        let pairs = sql.list(|sql| {
-            let from = sql.table()?;
-            sql.skip_wait();
-            sql.eat("TO").then_some([from, sql.table()?])
-        });
-        each(pairs?.concat(), TableChange::replaced)
-    } else if sql.eat("CREATE") {
-        create(sql)?
-    } else if sql.eat("ALTER") {
-        sql.eat_all(&["ONLINE", "OFFLINE"]);
-        let ignore = sql.eat("IGNORE");
-        match sql.eat("TABLE") {
-            true => Statement::Ddl(alter::table(sql, ignore)?),
-            false => (sql.sees(OTHER_OBJECTS) || sql.sees(&["DATABASE", "SCHEMA"])).then_some(Statement::Harmless)?,
-        }
-    } else if sql.eat_any(&["DROP TABLE", "DROP TABLES"]) {
-        sql.eat("IF EXISTS");
-        each(sql.list(Parser::table)?, TableChange::replaced)
-    } else if sql.eat_any(&["DROP DATABASE", "DROP SCHEMA"]) {
-        sql.eat("IF EXISTS");
-        Statement::DropDatabase(sql.name()?)
-    } else if sql.eat("DROP") {
-        if sql.sees(OTHER_OBJECTS) { Statement::Harmless } else { index(sql)? }
-    } else {
-        write(sql)?
-    })
+    Some(
+        if sql.at_end() || sql.eat_any(&["DELETE HISTORY", "ROLLBACK TO", "ROLLBACK WORK TO", "SAVEPOINT", "RELEASE"]) {
+            Statement::Harmless
+        } else if sql.eat_any(&["BEGIN", "START TRANSACTION"]) {
+            Statement::Begin
+        } else if sql.eat_any(&["COMMIT", "ROLLBACK"]) {
+            Statement::End
+        } else if sql.eat_any(&["XA START", "XA BEGIN"]) {
+            Statement::XaStart
+        } else if sql.eat("XA END") {
+            Statement::XaEnd(xid(sql))
+        } else if sql.eat("XA COMMIT") {
+            Statement::XaCommit(xid(sql))
+        } else if sql.eat("XA ROLLBACK") {
+            Statement::XaRollback(xid(sql))
+        } else if sql.eat_any(&["GRANT", "REVOKE", "FLUSH", "ANALYZE", "OPTIMIZE", "INSTALL", "UNINSTALL"])
+            || sql.eat_any(&["SET PASSWORD", "SET DEFAULT ROLE", "RENAME USER"])
+        {
+            Statement::Harmless
+        } else if sql.eat("TRUNCATE") {
+            sql.eat("TABLE");
+            each(vec![sql.table()?], new_values)
+        } else if sql.eat("REPAIR") {
+            sql.eat_all(&["NO_WRITE_TO_BINLOG", "LOCAL", "TABLE", "TABLES", "VIEW"]);
+            each(sql.list(Parser::table)?, new_values)
+        } else if sql.eat_any(&["RENAME TABLE", "RENAME TABLES"]) {
+            sql.eat("IF EXISTS");
+            let pairs = sql.list(|sql| {
+                let from = sql.table()?;
+                sql.skip_wait();
+                sql.eat("TO").then_some([from, sql.table()?])
+            });
+            each(pairs?.concat(), TableChange::replaced)
+        } else if sql.eat("CREATE") {
+            create(sql)?
+        } else if sql.eat("ALTER") {
+            sql.eat_all(&["ONLINE", "OFFLINE"]);
+            let ignore = sql.eat("IGNORE");
+            match sql.eat("TABLE") {
+                true => Statement::Ddl(alter::table(sql, ignore)?),
+                false if sql.sees(&["DATABASE", "SCHEMA"]) => Statement::Harmless,
+                false => other_object(sql)?,
+            }
+        } else if sql.eat_any(&["DROP TABLE", "DROP TABLES", "DROP VIEW"]) {
+            sql.eat("IF EXISTS");
+            each(sql.list(Parser::table)?, TableChange::replaced)
+        } else if sql.eat_any(&["DROP DATABASE", "DROP SCHEMA"]) {
+            sql.eat("IF EXISTS");
+            Statement::DropDatabase(sql.name()?)
+        } else if sql.eat("DROP") {
+            if sql.sees(OTHER_OBJECTS) { Statement::Harmless } else { index(sql)? }
+        } else {
+            write(sql)?
+        },
+    )
 }
 
 fn create(sql: &mut Parser<'_>) -> Option<Statement> {
@@ -154,13 +163,28 @@ fn create(sql: &mut Parser<'_>) -> Option<Statement> {
         return Some(Statement::Write(None));
     }
     if !sql.eat("TABLE") {
-        return if sql.sees(OTHER_OBJECTS) { Some(Statement::Harmless) } else { index(sql) };
+        return other_object(&mut sql.clone()).or_else(|| index(sql));
     }
     sql.eat("IF NOT EXISTS");
     let table = sql.table()?;
     // A plain new table is empty. Others come with rows: `AS TABLE other`, a MERGE table's UNION, a federated one.
     let has_rows = replaces || sql.skip_past(&["TABLE", "VALUES", "UNION", "CONNECTION"]);
     Some(Statement::Ddl(vec![TableChange { values: has_rows, ..TableChange::harmless(table) }]))
+}
+
+/// What CREATE or ALTER does to something that holds no rows. A view matters to the rules whose SQL reads it.
+fn other_object(sql: &mut Parser<'_>) -> Option<Statement> {
+    const STORED_PROGRAMS: &[&str] = &["TRIGGER", "PROCEDURE", "FUNCTION", "EVENT", "PACKAGE", "AGGREGATE"];
+    if sql.sees(&["ALGORITHM", "DEFINER", "SQL SECURITY"]) {
+        while !sql.at_end() && !sql.sees(&["VIEW"]) && !sql.sees(STORED_PROGRAMS) {
+            sql.skip();
+        }
+    }
+    if sql.eat("VIEW") {
+        sql.eat("IF NOT EXISTS");
+        return Some(Statement::Ddl(vec![TableChange::replaced(sql.table()?)]));
+    }
+    sql.sees(OTHER_OBJECTS).then_some(Statement::Harmless)
 }
 
 fn index(sql: &mut Parser<'_>) -> Option<Statement> {
@@ -234,7 +258,14 @@ mod tests {
             ("/*!40000 ALTER TABLE `a` DISABLE KEYS */", "d.a:"),
             ("ALTER TABLE a ADD x INT FIRST, ADD COLUMN `key` ENUM('a','b')", "d.a:l"),
             ("ALTER TABLE a MODIFY x BIGINT, CHANGE y Y INT", "d.a:lm"),
-            ("ALTER TABLE a MODIFY x INT AS (y + 1) STORED", "d.a:vlm"),
+            ("ALTER TABLE a MODIFY d.a.x INT, CHANGE a.y a.y INT, RENAME COLUMN z TO Z", "d.a:lm"),
+            ("ALTER TABLE a ADD CONSTRAINT p PRIMARY KEY USING BTREE (x(3) DESC, y)", "d.a:m"),
+            ("ALTER TABLE a `page_compressed`='ON' TABLESPACE t STORAGE DISK, COMMENT 'blackhole'", "d.a:"),
+            ("ALTER TABLE a ENGINE = 'FEDERATED'", "d.a:vlu"),
+            ("ALTER TABLE a DROP SYSTEM VERSIONING", "d.a:l"),
+            ("ALTER TABLE a REORGANIZE PARTITION p INTO (PARTITION p VALUES IN (1))", "d.a:v"),
+            ("CREATE OR REPLACE ALGORITHM=MERGE DEFINER=`r`@`h` SQL SECURITY DEFINER VIEW v AS SELECT 1", "d.v:vlu"),
+            ("ALTER DEFINER=`r`@`h` EVENT e DISABLE", "Harmless"),
             ("ALTER TABLE a CHANGE x y INT, CHANGE y x INT", "d.a:ld"),
             ("ALTER TABLE a DROP x, ADD x INT", "d.a:ld"),
             ("ALTER TABLE a DROP FOREIGN KEY f", "d.a:u"),

@@ -17,12 +17,11 @@ impl Daemon {
         wait_for("the sweeps to end", || self.metric("unstale_sweeps_running") == 0.0);
     }
 
-    /// Like [`Self::sync`], and then waits until the checkpoint has passed all that `db` has logged. From then on, only
-    /// a rewind or a sweep can clear the keys of those changes again.
+    /// Waits until the checkpoint has passed all that `db` has logged. From then on, only a rewind or a sweep can clear
+    /// the keys of those changes again.
     #[track_caller]
     pub fn wait_for_checkpoint(&self, db: &Database) {
         let end = file_and_offset(&db.position());
-        self.sync();
         wait_for("the checkpoint", || {
             self.status()["checkpoint"].as_str().is_some_and(|saved| file_and_offset(saved) >= end)
         });

@@ -4,7 +4,6 @@ mod group;
 mod learn;
 
 use std::fmt::Write;
-use std::rc::Rc;
 
 use anyhow::Result;
 
@@ -12,7 +11,7 @@ pub use self::group::skeleton;
 use self::learn::Guess;
 use super::say;
 use crate::cache::{Cache, Locator};
-use crate::config::{List, MysqlUrl, RedisConfig, RedisUrl, Zone};
+use crate::config::{List, MysqlUrl, RedisConfig, RedisUrl};
 use crate::fault::NeedsPerson;
 use crate::rules::template::printable;
 use crate::source::{Db, schema};
@@ -63,9 +62,9 @@ pub async fn run(options: Options) -> Result<()> {
     // Parsed here, since clap would quote a faulty URL with its password.
     let mysql: MysqlUrl = options.mysql.parse().unwrap_or_else(|why| refuse("--mysql", why));
     let redis: RedisUrl = options.redis.parse().unwrap_or_else(|why| refuse("--redis", why));
-    let db = Db::connect(&mysql, &Zone::default()).await?;
+    let db = Db::connect(&mysql, None).await?;
     let cache = Cache::connect(&Locator::new(&RedisConfig { url: List(vec![redis.clone()]), sentinel: None })).await?;
-    let tables: Vec<_> = schema::all_tables(&db, MOST_TABLES).await?.into_iter().map(Rc::new).collect();
+    let tables = schema::all_tables(&db, MOST_TABLES).await?;
     let (families, mut guesses) = (learn::families(&tables), Vec::new());
     for group in group::groups(cache.sample(KEYS_SAMPLED).await?).into_iter().take(MOST_GROUPS) {
         guesses.push(learn::guess(&db, &cache, &families, group).await?);

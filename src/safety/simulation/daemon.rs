@@ -43,7 +43,6 @@ pub struct Daemon<'a> {
     second_deletes: Lane,
     scans: Lane,
     rereads: Lane,
-    has_leases: Cell<bool>,
     /// When the last command reaches Redis. All go down one connection, in order.
     last_command: Cell<Micros>,
     /// When each key's window last opened.
@@ -59,8 +58,7 @@ impl<'a> Daemon<'a> {
         let (unfinished, mut fence) = (Holds::new(), Fence::new(world.setup.replicas));
         fence.observe(SOURCE, horizon(world, SOURCE, &Reach::default()));
         world.reports.borrow_mut().clear();
-        let (guard_changed, fence_changed, second_deletes, scans, rereads, has_leases, last_command, opened) =
-            Default::default();
+        let (guard_changed, fence_changed, second_deletes, scans, rereads, last_command, opened) = Default::default();
         Self {
             restart: unfinished.hold(position(from)).into(),
             unapplied: Holds::new(),
@@ -75,21 +73,18 @@ impl<'a> Daemon<'a> {
             second_deletes,
             scans,
             rereads,
-            has_leases,
             last_command,
             opened,
         }
     }
 
     pub fn checkpoint(&self) -> usize {
-        self.unfinished.oldest().expect("the daemon holds one itself").1.offset as usize
+        self.unfinished.oldest().expect("the daemon holds one itself").offset as usize
     }
 
     /// The place up to which `/sync` would answer 200.
     pub fn applied(&self) -> usize {
-        self.unapplied
-            .oldest()
-            .map_or_else(|| self.restart.borrow().value().offset as usize, |oldest| oldest.1 as usize)
+        self.unapplied.oldest().map_or_else(|| self.restart.borrow().value().offset as usize, |oldest| oldest as usize)
     }
 
     /// Never ends.
@@ -221,7 +216,7 @@ impl<'a> Daemon<'a> {
 
     async fn release(&self) {
         loop {
-            let Due { work, was_slow, reread } = self.fence.borrow_mut().take_due(self.now());
+            let Due { work, reread } = self.fence.borrow_mut().take_due(self.now());
             if let Some(ticket) = reread {
                 self.rereads.push(Vec::new(), &ticket);
             }
@@ -237,8 +232,7 @@ impl<'a> Daemon<'a> {
             if self.lacks(Safeguard::Guard) {
                 self.second_deletes.push(keys_of(&work), &ticket);
             } else {
-                let only_whole = was_slow || !self.guard.borrow().is_tracking();
-                self.clear_again(keys_of(&work), only_whole).await;
+                self.clear_again(keys_of(&work)).await;
             }
             self.dispatch(&work.sweeps, &ticket);
         }
@@ -252,15 +246,14 @@ impl<'a> Daemon<'a> {
         }
     }
 
-    async fn clear_again(&self, keys: Vec<usize>, only_whole: bool) {
-        if self.has_leases.get() || keys.is_empty() {
+    async fn clear_again(&self, keys: Vec<usize>) {
+        if keys.is_empty() {
             return self.delete(&keys, "the fence").await;
         }
         let cached = self.values(&keys).await;
         let verdicts = self.judge(&keys, &cached).await;
-        let is_spared = |nth: usize| {
-            cached[nth] == Cached::Absent || matches!(verdicts[nth], Verdict::Fresh { whole } if whole || !only_whole)
-        };
+        let is_spared =
+            |nth: usize| cached[nth] == Cached::Absent || matches!(verdicts[nth], Verdict::Fresh { whole: true });
         let doomed: Vec<_> = (0..keys.len()).filter(|&nth| !is_spared(nth)).map(|nth| keys[nth]).collect();
         self.delete(&doomed, "the fence").await;
     }
@@ -312,11 +305,10 @@ impl<'a> Daemon<'a> {
         for (nth, suspect) in suspects.iter().enumerate() {
             let finding = match &cached[nth] {
                 value if !is_new(nth) || suspect.closing => Finding::of(value, suspect.known),
-                new => Finding::Value { fingerprint: new.fingerprint(), verdict: verdicts[nth].clone(), orphan: false },
+                new => {
+                    Finding::Value { fingerprint: new.fingerprint(), verdict: verdicts[nth].clone(), concerned: true }
+                }
             };
-            if !suspect.closing && matches!(finding, Finding::Value { verdict: Verdict::Lease, .. }) {
-                self.has_leases.set(true);
-            }
             evictions.extend(self.guard.borrow_mut().settle(suspect, &finding, self.now()).then_some(keys[nth]));
         }
         self.delete(&evictions, "the guard").await;

@@ -63,18 +63,10 @@ fn under_leases_no_stale_value_outlives_the_window() {
 
 #[test]
 fn under_leases_no_stale_value_outlives_the_clear() {
-    for encoding in [Encoding::Json, Encoding::Opaque] {
-        never(find(SEEDS, Load::Mixed, |setup| Setup { encoding, ..leased(setup) }, outlives_clear));
-    }
-}
-
-/// A known gap. Until the guard has seen one of a rule's leases, the fence spares, after a quick commit, a value that
-/// agrees with the row as far as it goes. One that leaves out a column that was NULL then stays for the window.
-#[test]
-fn under_leases_a_value_that_omits_nulls_can_outlive_the_clear() {
-    let omitting = |setup| Setup { encoding: Encoding::JsonWithoutNulls, ..leased(setup) };
-    assert!(find(10 * SEEDS, Load::Mixed, |setup| Setup { replicas: 0, ..omitting(setup) }, outlives_clear).is_some());
-    never(find(SEEDS, Load::Mixed, |setup| Setup { replicas: 1, ..omitting(setup) }, outlives_clear));
+    never(find(SEEDS, Load::Mixed, leased, outlives_clear));
+    // Such a value agrees with the new row as far as it goes, and only a quick commit makes it rare to see its lease.
+    let omitting = |setup| Setup { encoding: Encoding::JsonWithoutNulls, replicas: 0, ..leased(setup) };
+    never(find(10 * SEEDS, Load::Mixed, omitting, outlives_clear));
 }
 
 #[test]
@@ -122,11 +114,9 @@ fn a_stalled_readers_value_goes_long_before_the_window_closes() {
 
 #[test]
 fn a_hot_key_pays_few_extra_misses() {
-    // Under leases the fence spares nothing.
-    for (encoding, extras) in
-        [(Encoding::Json, [1, 1]), (Encoding::JsonWithoutNulls, [1, 2]), (Encoding::Opaque, [4, 4])]
-    {
-        for (leases, extra) in [false, true].into_iter().zip(extras) {
+    // A value that shows only some columns can cost a miss at the fence, and another when its window closes.
+    for (encoding, extra) in [(Encoding::Json, 1), (Encoding::JsonWithoutNulls, 2), (Encoding::Opaque, 4)] {
+        for leases in [false, true] {
             let adjust = |setup: Setup| Setup { encoding, leases, longest_commit: 1, replicas: 0, ..setup.healthy() };
             never(find(SEEDS / 6, Load::HotKey, adjust, |outcome| outcome.misses > 1 + extra));
         }

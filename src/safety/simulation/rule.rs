@@ -9,7 +9,7 @@ use crate::binlog::position::Point;
 use crate::config::Config;
 use crate::rules::judge::{self, Fields, Names, Verdict};
 use crate::rules::value::Cached;
-use crate::rules::{Catalog, KnownShapes, Plan};
+use crate::rules::{Catalog, Conventions, KnownKeys, Plan};
 use crate::schema::Table;
 use crate::schema::tests::{row, table};
 
@@ -32,8 +32,8 @@ impl Rule {
         );
         let plan = Rc::new(Plan::new(&Config::read(yaml.as_bytes()).unwrap()).unwrap());
         let table = table("shop.item", &["id int", "price int", "note int"]);
-        let mut catalog = Catalog::new(plan, false, &KnownShapes::new());
-        catalog.install(&table.name, Some(table.clone()), Point::default());
+        let mut catalog = Catalog::new(plan, Conventions::default(), &KnownKeys::new());
+        catalog.install(&table.name, table.clone().into(), Point::default());
         Self { catalog, names: Names::new(&table, &BTreeMap::new()), table }
     }
 
@@ -46,6 +46,6 @@ impl Rule {
             row(&self.table, &cells.each_ref().map(Option::as_deref))
         });
         let (plan, fields) = (&self.catalog.plan, Fields::of(cached, &self.names));
-        judge::by_row(&plan.rules[0], cached, &fields, &self.names, selected.as_ref(), &plan.zone)
+        judge::by_row(&plan.rules[0], cached, &fields, &self.names, selected.as_ref(), &self.catalog.server.zone)
     }
 }

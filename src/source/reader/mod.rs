@@ -12,12 +12,12 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use self::range::Stage;
 pub use self::range::{Range, Until};
 use super::db::PATIENCE;
-use super::dump::{CANNOT_SEND, Dump, From};
+use super::dump::{CANNOT_SEND, Dump};
 use super::{Db, log, schema};
 use crate::binlog::Malformed;
 use crate::binlog::event::{Event, Header, Parser};
@@ -66,6 +66,8 @@ pub struct Reader<'a> {
     commit_time: f64,
     batch_time: f64,
     heard_heartbeat: bool,
+    /// Rules that are further on than the reader's start, each with its place. The nearest is last.
+    rules_ahead: Vec<(Point, usize)>,
 }
 
 impl<'a> Reader<'a> {
@@ -85,7 +87,15 @@ impl<'a> Reader<'a> {
             commit_time: 0.0,
             batch_time: 0.0,
             heard_heartbeat: false,
+            rules_ahead: Vec::new(),
         }
+    }
+
+    /// Gives no work for each of these rules, by its index, before its place in the log.
+    pub fn passing_over(mut self, mut rules_ahead: Vec<(Point, usize)>) -> Self {
+        rules_ahead.sort_unstable_by(|a, b| b.cmp(a));
+        self.rules_ahead = rules_ahead;
+        self
     }
 
     /// Hands batches to `sink` until the range ends.
@@ -118,13 +128,7 @@ impl<'a> Reader<'a> {
             log::verify(db, &position, &end).await?;
         }
         self.progress.expect(&end);
-        let from = match &position.gtids {
-            Some(gtids) if end.gtids.is_some() => From::After(gtids),
-            _ => From::Offset(
-                &position.file,
-                position.offset.try_into().map_err(|_| LogLost("no server sends from past 4 GB".into()))?,
-            ),
-        };
+        let from = log::dump_from(&position, &end)?;
         let (mut dump, mut parser) = (Dump::open(db, from).await.with_context(|| db.side())?, Parser::default());
         // MariaDB is silent while it searches a large file for a GTID.
         let mut patience = PATIENCE * (1 + failures.min(2));
@@ -135,7 +139,13 @@ impl<'a> Reader<'a> {
             }
             while let Some(raw) = dump.next_event().with_context(|| db.side())? {
                 let header = Header::read(raw).with_context(|| db.side())?;
-                match parser.parse(&header, raw).and_then(|event| self.take_quickly(&header, event, true)) {
+                let event = parser.parse(&header, raw);
+                if self.rules_ahead.last().is_some_and(|&(place, _)| self.has_reached(place, &header)) {
+                    sink(self.batch()).await?;
+                    let reached = self.rules_ahead.partition_point(|&(place, _)| !self.has_reached(place, &header));
+                    self.rules_ahead.truncate(reached);
+                }
+                match event.and_then(|event| self.take_quickly(&header, event, true)) {
                     Ok(None) => {}
                     Ok(Some(Event::Payload(payload))) => self.take_payload(payload, sink).await?,
                     Ok(Some(event)) => self.take_slowly(&header, event).await?,
@@ -159,7 +169,18 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Whether the event with this header may lie past a place. A stream by GTID can jump over the place itself.
+    fn has_reached(&self, place: Point, header: &Header) -> bool {
+        let at = self.progress.at();
+        at >= place || (at.file == place.file && u64::from(header.end) > place.offset)
+    }
+
     fn batch(&mut self) -> Batch {
+        if !self.rules_ahead.is_empty() {
+            let plan = self.mapper.catalog.borrow().plan.clone();
+            let ahead: HashSet<_> = self.rules_ahead.iter().map(|&(_, rule)| rule).collect();
+            self.mapper.work.remove(|target| ahead.contains(&plan.target(target).rule.index));
+        }
         let (head, now) = (Position { open_xa: self.mapper.open_xa(), ..self.progress.position() }, unix_time());
         let ours = |time: f64| (time - self.db.skew).min(now);
         Batch {
@@ -228,9 +249,7 @@ impl<'a> Reader<'a> {
                 bail!(SourceChanged)
             }
             Event::Rotate { file, offset } => self.progress.rotate(file, offset),
-            Event::Format { server_version } => {
-                self.mapper.begin_file(self.db.server.logs_cascades(&String::from_utf8_lossy(server_version)))
-            }
+            Event::Format => self.mapper.forget_tables(),
             Event::TableMap { id, body } => match self.mapper.map_table(id, body, false) {
                 Ok(None) => {}
                 Ok(Some(name)) => {

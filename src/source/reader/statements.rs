@@ -1,15 +1,17 @@
 //! The statements in the log: the ends of transactions, XA, DDL, and writes that logged no rows.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 
 use super::{Reader, Stage};
 use crate::binlog::event::Query;
 use crate::binlog::{Malformed, inflate};
+use crate::config::Action;
 use crate::rules::{Reason, ddl};
 use crate::schema::Charset;
 use crate::schema::TableName;
-use crate::source::schema;
-use crate::sql::select::Select;
+use crate::source::{charsets, schema, selects};
 use crate::sql::statement::{Statement, TableChange, classify};
 use crate::sql::token::Dialect;
 
@@ -74,7 +76,7 @@ impl Reader<'_> {
         }
         if !text.is_ascii() {
             if !self.collations.contains_key(&collation) {
-                self.collations.insert(collation, schema::charset_of_collation(self.db, collation).await?);
+                self.collations.insert(collation, charsets::charset_of_collation(self.db, collation).await?);
             }
             // The server writes some statements itself, in UTF-8, under the client's character set.
             let charset = &self.collations[&collation];
@@ -88,15 +90,6 @@ impl Reader<'_> {
     async fn take_ddl(&mut self, mut changes: Vec<TableChange>) -> Result<()> {
         let catalog = self.mapper.catalog.clone();
         changes.iter_mut().for_each(|change| change.table = catalog.borrow().normal(change.table.clone()));
-        // A rule's own SQL may read any table.
-        let names = |select: &Select| changes.iter().any(|change| select.mentions(&change.table.table));
-        let plan = catalog.borrow().plan.clone();
-        if self.stage == Stage::Within
-            && plan.rules.iter().flat_map(|rule| rule.lookup.iter().chain(&rule.query)).any(names)
-        {
-            schema::prepare_selects(self.db, &catalog).await?;
-            self.mapper.forget_tables();
-        }
         changes.retain(|change| catalog.borrow().is_tracked(&change.table));
         match self.stage {
             Stage::Within => {}
@@ -124,6 +117,24 @@ impl Reader<'_> {
             self.mapper.forget_tables();
             self.last_ddl = self.progress.at();
             schema::load(self.db, &catalog, parents).await?;
+        }
+        if self.stage == Stage::Within {
+            self.prepare_selects(&changes).await?;
+        }
+        Ok(())
+    }
+
+    /// Analyses again the SQL of the rules that these tables concern.
+    async fn prepare_selects(&mut self, changes: &[TableChange]) -> Result<()> {
+        let catalog = self.mapper.catalog.clone();
+        let concerned = changes.iter().flat_map(|change| catalog.borrow().rules_concerned(&change.table));
+        let rules: BTreeMap<_, _> = concerned.filter(|rule| rule.has_sql()).map(|rule| (rule.index, rule)).collect();
+        for rule in rules.values() {
+            let was_broken = !catalog.borrow().problems(rule).is_empty();
+            selects::prepare(self.db, &catalog, rule).await?;
+            if was_broken && rule.action == Action::Mirror && catalog.borrow().problems(rule).is_empty() {
+                self.mapper.sweeps().add_all(rule.targets.clone(), Reason::Ddl);
+            }
         }
         Ok(())
     }

@@ -77,9 +77,9 @@ fn edge_values_and_filters() {
 }
 
 #[test]
-fn timestamps_are_in_utc_whatever_the_zone_of_the_server() {
+fn timestamps_are_in_the_zone_of_the_server() {
     let shop = Shop::alone(Flavor::MariaDb, &["--default-time-zone=+08:00"]);
-    check(&shop, "", &[("TIMESTAMP", "'2024-06-30 23:00:00'", "{k}", "2024-06-30 23:00:00")]);
+    check(&shop, "", &[("TIMESTAMP", "'2024-06-30 23:00:00'", "{k}", "2024-07-01 07:00:00")]);
 }
 
 #[test]
@@ -106,8 +106,12 @@ fn timestamps_in_a_named_zone() {
         ("TIMESTAMP", "'2024-03-31 01:00:00'", "{k}", "2024-03-31 03:00:00"),
     ];
     for flavor in Flavor::covered_among(ONE_OF_EACH) {
-        let shop = Shop::alone(flavor, &[]);
-        shop.db.sql(PARIS_IN_2024);
-        check(&shop, "time_zone: Europe/Paris", &edges);
+        for (setup, mysql_fields) in
+            [("DO 0", "time_zone: Europe/Paris"), ("SET GLOBAL time_zone = 'Europe/Paris'", "")]
+        {
+            let shop = Shop::alone(flavor, &[]);
+            shop.db.sql(&format!("{PARIS_IN_2024}; {setup}"));
+            check(&shop, mysql_fields, &edges);
+        }
     }
 }

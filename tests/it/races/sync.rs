@@ -4,7 +4,8 @@ use std::thread;
 use std::time::Duration;
 
 use crate::support::{
-    Cache, Daemon, Database, Flavor, NO_GUARD, PRODUCT_RULE, Relay, Shop, UNGUARDED, each, gtid_modes, numbered, query,
+    Cache, Daemon, Database, Flavor, NO_GUARD, PRODUCT_RULE, Redis, Relay, Shop, UNGUARDED, each, gtid_modes, numbered,
+    query, restock, wait_for,
 };
 
 const PATIENT_SYNC: &str = "/sync?timeout=30s";
@@ -111,4 +112,84 @@ fn concurrent_calls_share_their_queries_but_not_an_earlier_calls() {
             assert!(!shop.cache.has("product:1"));
         });
     }
+}
+
+/// `/sync` may take its time, but once it answers 200 the key must be gone.
+#[track_caller]
+fn expect_no_false_word(daemon: &Daemon, cache: &Redis) {
+    assert!(daemon.get("/sync?timeout=1s").0 != 200 || !cache.has("product:1"));
+}
+
+#[test]
+fn it_does_not_vouch_for_a_primary_that_was_replaced() {
+    each(["in the list", "behind the address", "left writable behind the address"], |how| {
+        let flags = Flavor::usual().gtid_flags(true);
+        let shop = Shop::alone(Flavor::usual(), flags);
+        let second = Database::start(Flavor::usual(), flags);
+        second.follow(&shop.db);
+        second.sql("SET GLOBAL read_only = ON");
+        let relays = shop.relays();
+        let mut daemon = relays.daemon(&[PRODUCT_RULE]);
+        if how == "in the list" {
+            let url = format!("'{}'", Database::url_at(relays.to_db.port()));
+            daemon.write_config(&daemon.config().replace(&url, &format!("[{url}, '{}']", second.url())));
+        }
+        daemon.start();
+        shop.cache.fill(&["product:1"]);
+        if how != "left writable behind the address" {
+            shop.sql("SET GLOBAL read_only = ON");
+        }
+        if how != "in the list" {
+            relays.to_db.retarget(second.port());
+        }
+        second.promote();
+        restock(&second, 1..=1);
+        expect_no_false_word(&daemon, &shop.cache);
+        daemon.sync();
+        assert!(!shop.cache.has("product:1"));
+    });
+}
+
+#[test]
+fn it_vouches_for_a_replica_that_was_chosen_and_not_for_one_that_stands_in() {
+    let flags = Flavor::usual().gtid_flags(true);
+    let shop = Shop::alone(Flavor::usual(), flags);
+    let replica = Database::start(Flavor::usual(), flags);
+    replica.follow(&shop.db);
+    replica.sql("SET GLOBAL read_only = ON");
+    Daemon::between(&replica.url(), &shop.cache.url(), &[PRODUCT_RULE]).started().sync();
+
+    let relays = shop.relays();
+    relays.to_db.cut_off();
+    let mut daemon = relays.daemon(&[PRODUCT_RULE]);
+    let url = format!("'{}'", Database::url_at(relays.to_db.port()));
+    daemon.write_config(&daemon.config().replace(&url, &format!("[{url}, '{}']", replica.url())));
+    daemon.start();
+    assert_eq!(daemon.get("/sync?timeout=1s").0, 504);
+    relays.to_db.refuse(false);
+    daemon.sync();
+}
+
+#[test]
+fn it_waits_for_redis_replicas_that_are_behind_or_cut_off() {
+    each([true, false], |is_cut_off| {
+        let shop = Shop::usual();
+        let link = Relay::to(shop.cache.port());
+        shop.cache.call::<()>(&["CONFIG", "SET", "repl-diskless-sync-delay", "0"]);
+        shop.cache.fill(&["product:1"]);
+        let mut replica = Redis::start_with(shop.cache.flavor, &["--replicaof", "127.0.0.1", &link.port().to_string()]);
+        wait_for("the replica to have the key", || replica.try_call(&["EXISTS", "product:1"]) == Ok(true));
+        let daemon = shop.daemon(&[PRODUCT_RULE]).started();
+        daemon.sync();
+        if is_cut_off {
+            link.cut_off()
+        } else {
+            link.freeze()
+        }
+        restock(&shop.db, 1..=1);
+        expect_no_false_word(&daemon, &replica);
+        replica.kill();
+        link.cut();
+        daemon.sync();
+    });
 }

@@ -138,9 +138,11 @@ fn whatever_the_key_held_does_not_outlast_a_change() {
     each(Writer::all(), |writer| {
         let shop = Shop::usual();
         let daemon = writer.start(&shop, "", NO_GUARD);
+        daemon.sync();
         shop.cache.set("product:1", "\0unstale:lease:5eed");
-        shop.cache.call::<()>(&["RPUSH", "product:2", "a list"]);
-        shop.cache.call::<()>(&["HSET", "product:3", "other", "field"]);
+        let retype = "redis.call('DEL', 'product:2', 'product:3'); redis.call('RPUSH', 'product:2', 'a list')
+                      redis.call('HSET', 'product:3', 'other', 'field')";
+        shop.cache.call::<()>(&["EVAL", retype, "0"]);
         shop.sql("UPDATE product SET stock = 0");
         daemon.sync();
         for key in numbered("product:", 1..=3).iter().filter(|key| writer.mirrors || shop.cache.has(key)) {

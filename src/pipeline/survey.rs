@@ -1,0 +1,147 @@
+//! Learns, while the rows are still there, which of the keys that fit a text template are theirs.
+//!
+//! The table says which rows have colons in their keys, and Redis which keys have no row. A key that a sweep is about
+//! to take has no row either, so it counts as somebody else's only once the log has shown that no sweep is due.
+
+use std::cell::Ref;
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+
+use anyhow::Result;
+use tokio::time::{Instant, sleep};
+
+use super::Pipeline;
+use crate::action::Pace;
+use crate::fault::{Retry, is_mysql, needs_person};
+use crate::rules::search::common_prefix;
+use crate::rules::{Item, Items, Reason, Sweeps, Target};
+
+/// A rule that is swept all the time may never give a quiet moment.
+const ATTEMPTS: usize = 3;
+
+impl Pipeline {
+    /// Resolves when the first survey is over.
+    pub async fn surveyed(&self) {
+        drop(self.is_surveyed.subscribe().wait_for(|is_surveyed| *is_surveyed).await);
+    }
+
+    /// Takes note of sweeps that are due.
+    pub(super) fn note_sweeps(&self, sweeps: &Sweeps) {
+        self.swept.borrow_mut().extend(sweeps.0.keys());
+    }
+
+    /// After sweeps for changes that may have added rows which the log didn't show.
+    pub(super) fn survey_again(&self, sweeps: &Sweeps) {
+        for (&id, sweep) in &sweeps.0 {
+            if !matches!(sweep.reason, Reason::Cascade | Reason::Lookup | Reason::Overflow) {
+                self.actions.source.catalog.borrow_mut().facts_mut(id).knows_rows = false;
+                self.rows_changed.borrow_mut().insert(id);
+                self.rows_unknown.notify_one();
+            }
+        }
+    }
+
+    pub(super) async fn run_surveys(&self) -> Result<Infallible> {
+        let mut retry = Retry::default();
+        loop {
+            let began = Instant::now();
+            match self.survey().await {
+                Err(error) if is_mysql(&error) || needs_person(&error) => retry.pause().await,
+                Err(error) => return Err(error),
+                Ok(()) => {
+                    self.is_surveyed.send_replace(true);
+                    sleep(began.elapsed()).await;
+                    self.rows_unknown.notified().await;
+                    retry = Retry::default();
+                }
+            }
+            sleep(self.actions.source.config.sweep.gap.0).await;
+        }
+    }
+
+    async fn survey(&self) -> Result<()> {
+        let actions = &self.actions;
+        let mut unsurveyed = BTreeSet::new();
+        for target in &actions.plan.targets {
+            let facts = || Ref::map(actions.source.catalog.borrow(), |catalog| catalog.facts(target.id));
+            if !facts().has_free_text() || target.rule.lookup.is_some() {
+                continue;
+            }
+            if !facts().knows_rows {
+                self.read_keys_of_rows(target).await?;
+            }
+            if self.guarded && !facts().knows_cache && !target.is_pattern {
+                unsurveyed.insert(target.id);
+            }
+        }
+        let Some(prefix) = common_prefix(unsurveyed.iter().map(|&id| actions.plan.target(id).template.prefix())) else {
+            return Ok(());
+        };
+        let targets_of = |key: &[u8]| {
+            let catalog = actions.source.catalog.borrow();
+            let candidates = actions.plan.candidates(key).filter(|target| unsurveyed.contains(&target.id));
+            candidates.filter(|target| catalog.gives_key(target, key)).map(|target| target.id).collect()
+        };
+        let mut pace = Pace::new(actions.source.config.guard.rate);
+        let visit = async |found: Items, _| {
+            for alike in found.unique().chunk_by(|a, b| a.origin.target == b.origin.target) {
+                for chunk in actions.cache.in_reads(alike) {
+                    self.find_foreign_keys(chunk).await?;
+                }
+            }
+            pace.after(found.len()).await;
+            Ok(true)
+        };
+        actions.scan(prefix, targets_of, visit).await?;
+        for id in unsurveyed {
+            actions.source.catalog.borrow_mut().facts_mut(id).knows_cache = true;
+        }
+        Ok(())
+    }
+
+    async fn read_keys_of_rows(&self, target: &Target) -> Result<()> {
+        let source = &self.actions.source;
+        let mut pace = Pace::new(source.config.sweep.rate);
+        self.rows_changed.borrow_mut().remove(&target.id);
+        let note = async |keys: Items| {
+            source.catalog.borrow_mut().note_keys(&keys);
+            pace.after(keys.len()).await;
+            Ok(())
+        };
+        source.keys_of_rows(target, note).await?;
+        source.catalog.borrow_mut().facts_mut(target.id).knows_rows = !self.rows_changed.borrow().contains(&target.id);
+        Ok(())
+    }
+
+    /// The items are all of one template.
+    async fn find_foreign_keys(&self, items: &[Item<'_>]) -> Result<()> {
+        let actions = &self.actions;
+        let id = items[0].origin.target;
+        let catalog = &actions.source.catalog;
+        for _ in 0..ATTEMPTS {
+            if self.swept.borrow_mut().remove(&id) {
+                self.drain().await;
+            }
+            let present = actions.cache.read_present(&actions.plan, items).await?;
+            // Each row that turns up from now on, in the table or in the log, takes its key off this list.
+            catalog.borrow_mut().facts_mut(id).suspect(present.iter().map(|(item, value)| (item.name, value)));
+            let values: Vec<_> = present.iter().map(|(item, value)| (*item, value)).collect();
+            let are_rows = actions.source.are_rows(actions.plan.target(id), &values).await?;
+            let rowless: Vec<_> = values
+                .iter()
+                .zip(are_rows)
+                .filter(|(_, is_row)| *is_row == Some(false))
+                .map(|(value, _)| value.0.name)
+                .collect();
+            if !rowless.is_empty() {
+                self.catch_up().await?;
+            }
+            let is_settled = rowless.is_empty() || !self.swept.borrow().contains(&id);
+            catalog.borrow_mut().facts_mut(id).confirm_foreign(if is_settled { &rowless } else { &[] });
+            if is_settled {
+                break;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,126 @@
+//! From a key in Redis back to the templates that could have given it, and to the values that it was made of.
+
+use std::rc::Rc;
+
+use super::Catalog;
+use crate::rules::facts::{Fit, KeyFacts, KnownKeys};
+use crate::rules::shape::Shape;
+use crate::rules::template::Hole;
+use crate::rules::{Items, Rule, Target, TargetId, validate};
+use crate::schema::{Column, Table, Value};
+
+impl Catalog {
+    pub(super) fn learn_shapes(&mut self, rule: &Rule, table: Option<&Rc<Table>>) {
+        let results = self.lookup_of(rule).map(|lookup| lookup.results.clone());
+        if rule.lookup.is_some() && results.is_none() {
+            return;
+        }
+        for target in self.plan.targets_of(rule) {
+            let column =
+                |name: &str| results.iter().chain(table).find_map(|table| Some(&table.columns[table.find(name)?]));
+            let shape = |hole: &Hole| Some(Shape::of(&column(&target.template.columns[hole.column])?.kind, hole));
+            if let Some(shapes) = target.template.holes().map(shape).collect() {
+                self.facts[target.id as usize].add_shapes(shapes);
+            }
+        }
+    }
+
+    pub fn facts(&self, target: TargetId) -> &KeyFacts {
+        &self.facts[target as usize]
+    }
+
+    pub fn facts_mut(&mut self, target: TargetId) -> &mut KeyFacts {
+        &mut self.facts[target as usize]
+    }
+
+    pub fn known_keys(&self) -> KnownKeys {
+        let facts = |rule: &Rule| rule.targets.clone().map(|id| self.facts(id).for_checkpoint()).collect();
+        self.plan.rules.iter().map(|rule| (rule.fingerprint.clone(), facts(rule))).collect()
+    }
+
+    /// Takes in keys that rows have given.
+    pub fn note_keys(&mut self, items: &Items) {
+        let mut last = None;
+        let mut has_free_text = false;
+        for item in items.iter() {
+            let id = item.origin.target;
+            if last.replace(id) != Some(id) {
+                has_free_text = self.facts(id).has_free_text();
+            }
+            if has_free_text {
+                self.facts[id as usize].note_key(&self.plan.target(id).template, item.name);
+            }
+        }
+    }
+
+    /// How a key fits the target, going by its columns' types. A hash is known by its key alone.
+    pub fn fit(&self, target: &Target, key: &[u8]) -> Fit {
+        self.facts(target.id).fit(|shapes| target.template.gives_key(key, shapes))
+    }
+
+    /// As `fit`, for a key with its field.
+    pub fn fit_of_name(&self, target: &Target, name: &[u8]) -> Fit {
+        self.facts(target.id).fit(|shapes| target.template.readings(name, Some(shapes), |_| true))
+    }
+
+    pub fn gives_key(&self, target: &Target, key: &[u8]) -> bool {
+        self.fit(target, key) != Fit::No
+    }
+
+    pub fn gives_name(&self, target: &Target, name: &[u8]) -> bool {
+        self.fit_of_name(target, name) != Fit::No
+    }
+
+    /// The templates that fit this key best.
+    pub fn owners<'a>(&'a self, key: &'a [u8]) -> Vec<&'a Target> {
+        let fits: Vec<_> = self.plan.candidates(key).map(|target| (self.fit(target, key), target)).collect();
+        let best = fits.iter().map(|&(fit, _)| fit).max().unwrap_or(Fit::No).max(Fit::WithColons);
+        fits.into_iter().filter(|&(fit, _)| fit == best).map(|(_, target)| target).collect()
+    }
+
+    /// The table whose columns the target's holes stand for. Shards are taken to be alike.
+    pub fn model(&self, target: &Target) -> Option<&Rc<Table>> {
+        match target.rule.lookup {
+            Some(_) => self.lookup_of(&target.rule).map(|lookup| &lookup.results),
+            None => self.tables_of(&target.rule).next(),
+        }
+    }
+
+    pub fn key_columns(&self, target: &Target) -> Option<Vec<&Column>> {
+        let tables = || self.model(target).into_iter().chain(self.tables_of(&target.rule).next());
+        target
+            .template
+            .columns
+            .iter()
+            .map(|name| tables().find_map(|table| Some(&table.columns[table.find(name)?])))
+            .collect()
+    }
+
+    /// Whether each key of the target leads back to one row.
+    pub fn identifies_rows(&self, target: &Target) -> bool {
+        let leads_back =
+            |table: &Rc<Table>| validate::is_unique(target, table) && validate::is_reversible(target, table);
+        target.rule.lookup.is_none() && self.model(target).is_some_and(leads_back)
+    }
+
+    /// The values of the template's columns, if the name has just one reading and its filters can be undone.
+    pub fn values_of(&self, target: &Target, name: &[u8]) -> Option<Vec<Value>> {
+        let (template, columns) = (&target.template, self.key_columns(target)?);
+        let mut readings: Vec<Vec<&[u8]>> = Vec::new();
+        // A text value with a `:` fits no shape, yet its row gave this key.
+        for shapes in self.facts(target.id).shapes().iter().map(|shapes| Some(&shapes[..])).chain([None]) {
+            if shapes.is_some() || readings.is_empty() {
+                template.readings(name, shapes, |holes| {
+                    readings.extend((!readings.iter().any(|known| known == holes)).then(|| holes.to_vec()));
+                    readings.len() > 1
+                });
+            }
+        }
+        let [holes] = &readings[..] else { return None };
+        let mut values = vec![None; columns.len()];
+        for (hole, text) in template.holes().zip(holes).filter(|(hole, _)| hole.is_reversible(columns[hole.column])) {
+            values[hole.column] = hole.reverse(text, columns[hole.column]);
+        }
+        (!target.is_pattern && values.iter().all(Option::is_some)).then_some(values)
+    }
+}

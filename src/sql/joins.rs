@@ -1,0 +1,505 @@
+//! Which tables a rule's SELECT reads, and which equalities tie each of them to the rest.
+//!
+//! An equality is listed for a table only if it holds whenever one of that table's rows has a bearing on the result.
+//! Every other condition is left out, so following the equalities finds too many rows rather than too few.
+
+use std::collections::BTreeSet;
+use std::ops::{ControlFlow, Range};
+use std::rc::Rc;
+
+use sqlparser::ast::{
+    BinaryOperator, Expr, GroupByExpr, InTarget, JoinConstraint, JoinOperator, ObjectName, Query, Select, SelectItem,
+    SelectItemQualifiedWildcardKind, SetExpr, TableAlias, TableFactor, TableWithJoins, Visit, Visitor,
+};
+use sqlparser::dialect::MySqlDialect;
+
+use super::parser::Parser;
+use super::token::{Dialect, Token, Tokens};
+use crate::schema::{Relation, Table, TableName, quote, same_name};
+
+/// Views and common table expressions can multiply a short text, so the number of SELECTs is limited.
+const MOST_SELECTS: usize = 128;
+
+/// One side of an equality.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Term {
+    /// A column of one of the reads.
+    Column { read: usize, column: usize },
+    /// A `:name`, in lower case.
+    Parameter(String),
+    /// A column of the result, in lower case.
+    Result(String),
+}
+
+pub type Equality = (Term, Term);
+
+/// One place at which a table is read. A self-join has two.
+#[derive(Clone, Debug)]
+pub struct Read {
+    pub table: Rc<Table>,
+    pub equalities: Vec<Equality>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Joins {
+    pub reads: Vec<Read>,
+    /// Every name that was looked up: tables, views, and what turned out to be neither.
+    pub names: BTreeSet<TableName>,
+    /// The names in the text and in its views, in lower case. They include every column that it uses,
+    pub words: BTreeSet<String>,
+    /// unless it also takes columns without naming them.
+    pub has_wildcard: bool,
+    /// The SQL wasn't understood, so most of the names may be no tables.
+    pub is_guess: bool,
+}
+
+impl Joins {
+    pub fn may_use(&self, column: &str) -> bool {
+        self.has_wildcard || self.words.contains(&column.to_lowercase())
+    }
+}
+
+/// Says what a name stands for, if that is known yet.
+pub type Resolver<'a> = &'a dyn Fn(&TableName) -> Option<Relation>;
+
+/// SQL that can't be analysed gives every table that any of its words could name, with no equalities.
+pub fn analyse(sql: &str, database: &str, dialect: Dialect, resolve: Resolver<'_>) -> Joins {
+    let new =
+        || Analysis { joins: Joins::default(), database, resolve, scopes: Vec::new(), ctes: Vec::new(), selects: 0 };
+    let mut analysis = new();
+    if analysis.statement(sql, dialect).is_none() {
+        analysis = new();
+        analysis.every_name(sql, dialect);
+    }
+    analysis.joins
+}
+
+/// The columns of a table or a subquery. One that is computed has no term.
+type Columns = Vec<(String, Option<Term>)>;
+
+/// An item of a FROM clause.
+struct FromItem {
+    alias: String,
+    /// `None` if they aren't known.
+    columns: Option<Columns>,
+}
+
+/// One SELECT of a UNION, or the only one.
+struct Branch {
+    reads: Range<usize>,
+    columns: Columns,
+    /// What holds for each of its rows.
+    equalities: Vec<Equality>,
+    /// Whether a row of its tables bears only on result rows that show that row's own columns. A LIMIT or a window
+    /// function ends that.
+    is_row_wise: bool,
+}
+
+/// Its methods give `None` for SQL that they don't understand.
+struct Analysis<'a> {
+    joins: Joins,
+    database: &'a str,
+    resolve: Resolver<'a>,
+    /// The FROM clauses of the SELECTs that enclose the current place, the innermost last.
+    scopes: Vec<Vec<FromItem>>,
+    ctes: Vec<(TableAlias, Query)>,
+    selects: usize,
+}
+
+impl Analysis<'_> {
+    fn statement(&mut self, sql: &str, dialect: Dialect) -> Option<()> {
+        let query = self.parse(sql, dialect)?;
+        let branches = self.query(&query)?;
+        // The first SELECT of a UNION names the result's columns.
+        let names: Vec<_> = branches.first()?.columns.iter().map(|(name, _)| name.to_lowercase()).collect();
+        for branch in branches {
+            for (name, (_, term)) in names.iter().zip(branch.columns) {
+                if let Some(term) = term {
+                    self.hold(branch.reads.clone(), &[(Term::Result(name.clone()), term)]);
+                }
+            }
+        }
+        Some(())
+    }
+
+    /// The library knows neither `sql_mode` nor version comments, so it is given the text in one plain spelling.
+    fn parse(&mut self, sql: &str, dialect: Dialect) -> Option<Query> {
+        let mut plain = String::new();
+        let mut tokens = Tokens::new(sql, dialect);
+        while let Some(token) = tokens.next() {
+            match token {
+                // A parameter passes for a column whose name begins with a colon.
+                Token::Symbol(':') if !tokens.rest().starts_with('=') => match tokens.next()? {
+                    Token::Word(name) => plain += &quote(&format!(":{name}")),
+                    Token::Quoted(name) => plain += &quote(&format!(":{name}")),
+                    _ => return None,
+                },
+                Token::Word(word) => {
+                    self.joins.words.insert(word.to_lowercase());
+                    if plain.ends_with(char::is_alphanumeric) {
+                        plain.push(' ');
+                    }
+                    plain += word;
+                }
+                Token::Quoted(name) => {
+                    self.joins.words.insert(name.to_lowercase());
+                    plain += &quote(&name);
+                }
+                Token::Text(_) => plain += "'text'",
+                Token::Symbol(symbol) => plain.push(symbol),
+            }
+            if tokens.rest().starts_with(char::is_whitespace) {
+                plain.push(' ');
+            }
+        }
+        let mut parser = sqlparser::parser::Parser::new(&MySqlDialect {}).try_with_sql(&plain).ok()?;
+        let query = parser.parse_query().ok()?;
+        (parser.peek_token().token == sqlparser::tokenizer::Token::EOF).then_some(*query)
+    }
+
+    fn every_name(&mut self, sql: &str, dialect: Dialect) {
+        self.joins.has_wildcard = true;
+        self.joins.is_guess = true;
+        let mut parser = Parser::new(sql, self.database, dialect);
+        while !parser.at_end() {
+            if let Some(name) = parser.clone().table()
+                && !name.database.is_empty()
+                && self.joins.names.insert(name.clone())
+            {
+                match (self.resolve)(&name) {
+                    Some(Relation::Table(table)) => self.joins.reads.push(Read { table, equalities: Vec::new() }),
+                    Some(Relation::View(Some(sql))) => self.every_name(&sql, Dialect::default()),
+                    _ => {}
+                }
+            }
+            parser.tokens.next();
+        }
+    }
+
+    fn hold(&mut self, reads: Range<usize>, equalities: &[Equality]) {
+        for read in &mut self.joins.reads[reads] {
+            read.equalities.extend_from_slice(equalities);
+        }
+    }
+
+    /// The reads that were found since there were `first`.
+    fn since(&self, first: usize) -> Range<usize> {
+        first..self.joins.reads.len()
+    }
+
+    fn query(&mut self, query: &Query) -> Option<Vec<Branch>> {
+        let outer_ctes = self.ctes.len();
+        if let Some(with) = &query.with {
+            if with.recursive {
+                return None;
+            }
+            self.ctes.extend(with.cte_tables.iter().map(|cte| (cte.alias.clone(), (*cte.query).clone())));
+        }
+        let mut branches = self.body(&query.body)?;
+        self.subqueries_in(&query.order_by)?;
+        for branch in &mut branches {
+            branch.is_row_wise &= query.limit_clause.is_none() && query.fetch.is_none();
+        }
+        self.ctes.truncate(outer_ctes);
+        Some(branches)
+    }
+
+    fn body(&mut self, body: &SetExpr) -> Option<Vec<Branch>> {
+        match body {
+            SetExpr::Select(select) => Some(vec![self.select(select)?]),
+            SetExpr::Query(query) => self.query(query),
+            SetExpr::SetOperation { left, right, .. } => {
+                let mut branches = self.body(left)?;
+                branches.extend(self.body(right)?);
+                Some(branches)
+            }
+            _ => None,
+        }
+    }
+
+    fn select(&mut self, select: &Select) -> Option<Branch> {
+        self.selects += 1;
+        if self.selects > MOST_SELECTS {
+            return None;
+        }
+        let first = self.joins.reads.len();
+        self.scopes.push(Vec::new());
+        for tables in &select.from {
+            self.joined_tables(tables)?;
+        }
+        let mut equalities = Vec::new();
+        if let Some(condition) = &select.selection {
+            self.conjuncts(condition, &mut equalities)?;
+        }
+        let columns = self.result_columns(select)?;
+        self.subqueries_in(&select.projection)?;
+        self.subqueries_in(&select.group_by)?;
+        self.subqueries_in(&select.having)?;
+        self.scopes.pop();
+        self.hold(self.since(first), &equalities);
+        let has_window = sqlparser::ast::visit_expressions(&select.projection, |expr| match expr {
+            Expr::Function(function) if function.over.is_some() => ControlFlow::Break(()),
+            _ => ControlFlow::Continue(()),
+        });
+        Some(Branch { reads: self.since(first), columns, equalities, is_row_wise: has_window.is_continue() })
+    }
+
+    fn result_columns(&mut self, select: &Select) -> Option<Columns> {
+        let mut columns = Columns::new();
+        for item in &select.projection {
+            let only = match item {
+                SelectItem::UnnamedExpr(expr) => {
+                    columns.push((path(expr).pop().unwrap_or_default(), self.term(expr)));
+                    continue;
+                }
+                SelectItem::ExprWithAlias { expr, alias } => {
+                    columns.push((alias.value.clone(), self.term(expr)));
+                    continue;
+                }
+                SelectItem::Wildcard(_) => None,
+                SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), _) => {
+                    parts(name).pop()
+                }
+                _ => return None,
+            };
+            self.joins.has_wildcard = true;
+            for item in self.scopes.last()? {
+                if only.as_ref().is_none_or(|alias| same_name(alias, &item.alias)) {
+                    columns.extend(item.columns.iter().flatten().cloned());
+                }
+            }
+        }
+        // A column that the rows aren't grouped by may show the value of any row of the group.
+        if let GroupByExpr::Expressions(groups, _) = &select.group_by
+            && !groups.is_empty()
+        {
+            let grouped: Vec<_> = groups.iter().map(|group| self.term(group)).collect();
+            for (_, term) in &mut columns {
+                if !grouped.contains(term) {
+                    *term = None;
+                }
+            }
+        }
+        Some(columns)
+    }
+
+    fn joined_tables(&mut self, tables: &TableWithJoins) -> Option<()> {
+        use JoinOperator::{CrossJoin, Inner, Join, Left, LeftOuter, Right, RightOuter, StraightJoin};
+        let first = self.joins.reads.len();
+        let first_item = self.scopes.last()?.len();
+        self.table_factor(&tables.relation)?;
+        for join in &tables.joins {
+            let right = self.joins.reads.len();
+            let right_item = self.scopes.last()?.len();
+            self.table_factor(&join.relation)?;
+            let after_right = self.joins.reads.len();
+            // The rows of an outer join's preserved side count whether or not they meet its condition.
+            let (constraint, bound) = match &join.join_operator {
+                Join(on) | Inner(on) | CrossJoin(on) | StraightJoin(on) => (on, first..after_right),
+                Left(on) | LeftOuter(on) => (on, right..after_right),
+                Right(on @ JoinConstraint::On(_)) | RightOuter(on @ JoinConstraint::On(_)) => (on, first..right),
+                _ => return None,
+            };
+            let mut equalities = Vec::new();
+            match constraint {
+                JoinConstraint::On(condition) => self.conjuncts(condition, &mut equalities)?,
+                JoinConstraint::Using(names) => {
+                    let (left, right) = self.scopes.last()?[first_item..].split_at(right_item - first_item);
+                    for name in names.iter().flat_map(parts) {
+                        equalities.extend(column_of(left, &name).flatten().zip(column_of(right, &name).flatten()));
+                    }
+                }
+                JoinConstraint::None => {}
+                _ => return None,
+            }
+            self.hold(bound, &equalities);
+            self.hold(self.since(after_right), &equalities);
+        }
+        Some(())
+    }
+
+    fn table_factor(&mut self, factor: &TableFactor) -> Option<()> {
+        let (name, alias, mut columns) = match factor {
+            TableFactor::Table { name, alias, args: None, .. } => {
+                let mut name = parts(name);
+                let columns = self.named_table(&name)?;
+                (name.pop()?, alias, columns)
+            }
+            TableFactor::Derived { subquery, alias, .. } => (String::new(), alias, Some(self.derived(subquery)?)),
+            TableFactor::NestedJoin { table_with_joins, alias: None } => return self.joined_tables(table_with_joins),
+            TableFactor::JsonTable { json_expr, alias, .. } => {
+                self.subqueries_in(json_expr)?;
+                (String::new(), alias, None)
+            }
+            _ => return None,
+        };
+        if let (Some(alias), Some(columns)) = (alias, &mut columns) {
+            rename(columns, alias);
+        }
+        let alias = alias.as_ref().map_or(name, |alias| alias.name.value.clone());
+        self.scopes.last_mut()?.push(FromItem { alias, columns });
+        Some(())
+    }
+
+    /// The columns of a table, a view or a common table expression, if they are known.
+    fn named_table(&mut self, name: &[String]) -> Option<Option<Columns>> {
+        let name = match name {
+            [database, table] => TableName::new(database, table),
+            [table] => match self.ctes.iter().rposition(|(alias, _)| same_name(&alias.name.value, table)) {
+                Some(nth) => return self.common_table(nth).map(Some),
+                None if table.eq_ignore_ascii_case("dual") => return Some(Some(Columns::new())),
+                None => TableName::new(self.database, table),
+            },
+            _ => return None,
+        };
+        self.joins.names.insert(name.clone());
+        match (self.resolve)(&name) {
+            Some(Relation::Table(table)) => {
+                let read = self.joins.reads.len();
+                let names = table.columns.iter().map(|column| column.name.clone());
+                let columns =
+                    names.zip(0..).map(|(name, column)| (name, Some(Term::Column { read, column }))).collect();
+                self.joins.reads.push(Read { table, equalities: Vec::new() });
+                Some(Some(columns))
+            }
+            Some(Relation::View(Some(sql))) => {
+                let query = self.parse(&sql, Dialect::default())?;
+                self.derived(&query).map(Some)
+            }
+            _ => Some(None),
+        }
+    }
+
+    fn common_table(&mut self, nth: usize) -> Option<Columns> {
+        // It can read only those that were defined before it.
+        let later = self.ctes.split_off(nth);
+        let (alias, query) = &later[0];
+        let mut columns = self.derived(query)?;
+        rename(&mut columns, alias);
+        self.ctes.extend(later);
+        Some(columns)
+    }
+
+    fn derived(&mut self, query: &Query) -> Option<Columns> {
+        let mut branches = self.query(query)?;
+        let is_transparent = branches.len() == 1 && branches[0].is_row_wise;
+        let mut columns = branches.swap_remove(0).columns;
+        if !is_transparent {
+            for (_, term) in &mut columns {
+                *term = None;
+            }
+        }
+        Some(columns)
+    }
+
+    /// Adds the equalities that follow from a condition being true.
+    fn conjuncts(&mut self, condition: &Expr, equalities: &mut Vec<Equality>) -> Option<()> {
+        match condition {
+            Expr::Nested(inner) => self.conjuncts(inner, equalities),
+            Expr::BinaryOp { left, op: BinaryOperator::And, right } => {
+                self.conjuncts(left, equalities)?;
+                self.conjuncts(right, equalities)
+            }
+            Expr::BinaryOp { left, op: BinaryOperator::Eq, right } => {
+                equalities.extend(self.term(left).zip(self.term(right)));
+                self.subqueries_in(condition)
+            }
+            Expr::In { expr, target: InTarget::Subquery(subquery), negated: false, .. } => {
+                let inner = self.derived(subquery)?.into_iter().next()?.1;
+                equalities.extend(self.term(expr).zip(inner));
+                self.subqueries_in(expr)
+            }
+            Expr::Exists { subquery, negated: false } => {
+                if let [only] = &self.query(subquery)?[..] {
+                    equalities.extend_from_slice(&only.equalities);
+                }
+                Some(())
+            }
+            _ => self.subqueries_in(condition),
+        }
+    }
+
+    fn subqueries_in(&mut self, node: &impl Visit) -> Option<()> {
+        let mut outermost = OutermostQueries::default();
+        _ = node.visit(&mut outermost);
+        for query in &outermost.found {
+            self.query(query)?;
+        }
+        Some(())
+    }
+
+    /// What an expression stands for, if it is a bare column or parameter.
+    fn term(&self, expr: &Expr) -> Option<Term> {
+        let mut path = path(expr);
+        let name = path.pop()?;
+        if let Some(parameter) = name.strip_prefix(':') {
+            return Some(Term::Parameter(parameter.to_lowercase()));
+        }
+        for scope in self.scopes.iter().rev() {
+            let items = match path.last() {
+                None => &scope[..],
+                Some(alias) => match scope.iter().find(|item| same_name(&item.alias, alias)) {
+                    Some(item) => std::slice::from_ref(item),
+                    None => continue,
+                },
+            };
+            if let Some(term) = column_of(items, &name) {
+                return term;
+            }
+        }
+        None
+    }
+}
+
+/// `Some(None)` if one of the items has, or may have, such a column, but it has no term.
+fn column_of(items: &[FromItem], name: &str) -> Option<Option<Term>> {
+    let mut columns = items.iter().flat_map(|item| item.columns.iter().flatten());
+    match columns.find(|(known, _)| same_name(known, name)) {
+        Some((_, term)) => Some(term.clone()),
+        None if items.iter().any(|item| item.columns.is_none()) => Some(None),
+        None => None,
+    }
+}
+
+fn rename(columns: &mut Columns, alias: &TableAlias) {
+    for ((name, _), new) in columns.iter_mut().zip(&alias.columns) {
+        name.clone_from(&new.name.value);
+    }
+}
+
+/// The parts of a column's name, and nothing for any other expression.
+fn path(expr: &Expr) -> Vec<String> {
+    match expr {
+        Expr::Identifier(name) => vec![name.value.clone()],
+        Expr::CompoundIdentifier(names) => names.iter().map(|name| name.value.clone()).collect(),
+        Expr::Nested(inner) => path(inner),
+        _ => Vec::new(),
+    }
+}
+
+fn parts(name: &ObjectName) -> Vec<String> {
+    name.0.iter().filter_map(|part| Some(part.as_ident()?.value.clone())).collect()
+}
+
+#[derive(Default)]
+struct OutermostQueries {
+    depth: usize,
+    found: Vec<Query>,
+}
+
+impl Visitor for OutermostQueries {
+    type Break = ();
+
+    fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
+        if self.depth == 0 {
+            self.found.push(query.clone());
+        }
+        self.depth += 1;
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &Query) -> ControlFlow<()> {
+        self.depth -= 1;
+        ControlFlow::Continue(())
+    }
+}

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    unstale::commands::main()
+    unstale::cli::main()
 }

@@ -17,7 +17,7 @@ use serde::Deserialize;
 pub use self::rule::{Action, Case, Conditions, Dates, Missing, Nulls, RuleConfig, ValueConfig, ValueType};
 pub use self::scalar::{List, Scalar, Span, Text, expand};
 pub use self::url::{MysqlUrl, RedisUrl, SslMode, without_passwords};
-use crate::fault::NeedsPerson;
+use crate::model::error::NeedsPerson;
 
 const MAX_BYTES: u64 = 1 << 20;
 const MAX_ALIASES: usize = 10_000;

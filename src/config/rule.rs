@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{List, Scalar, Span, Text};
-use crate::binlog::Change;
+use crate::model::Change;
 
 /// Each column must hold one of its values.
 pub type Conditions = BTreeMap<String, List<Scalar>>;

@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
 
-use super::scalar::expand;
+use super::expand;
 
 /// For messages of libraries that quote their input.
 pub fn without_passwords(text: &str) -> String {

@@ -7,14 +7,14 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
-use crate::binlog::position::Position;
-use crate::cache::Cache;
-use crate::metrics::METRICS;
+use crate::model::Position;
+use crate::mysql::{Db, HEARTBEAT};
 use crate::pipeline::Pipeline;
-use crate::rules::template::printable;
+use crate::redis::Cache;
 use crate::rules::{Plan, Rule};
-use crate::source::{Db, HEARTBEAT};
-use crate::status::{self, ErrorReport, SweepReport, report, unix_time};
+use crate::telemetry::metrics::METRICS;
+use crate::telemetry::{self, ErrorReport, SweepReport, report, unix_time};
+use crate::template::printable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -178,7 +178,7 @@ impl Board {
     pub fn observe(&self) {
         let (now, pipeline) = (unix_time(), self.pipeline.borrow());
         let applied = match pipeline.as_ref() {
-            Some(pipeline) => pipeline.ledger.applied_until(),
+            Some(pipeline) => pipeline.watermarks.applied_until(),
             None => (self.state.get() == State::Standby).then_some((now, true)),
         };
         self.applied_until
@@ -191,7 +191,7 @@ impl Board {
             .checkpoint_age
             .set(self.saved.borrow().as_ref().map_or(self.began, |(_, at)| *at).elapsed().as_secs_f64());
         let Some(pipeline) = pipeline.as_ref() else { return };
-        let head = pipeline.ledger.head();
+        let head = pipeline.watermarks.head();
         METRICS.position_file.set(head.point().file.into());
         METRICS.position_offset.set(head.offset as i64);
         METRICS.guard_keys.set(pipeline.watched_keys() as i64);
@@ -232,11 +232,11 @@ impl Board {
             checkpoint_age_seconds: METRICS.checkpoint_age.get(),
             guard: GuardStatus { tracking: METRICS.guard_tracking.get() == 1, keys: METRICS.guard_keys.get() },
             rules: self.plan.borrow().rules.iter().map(rule).collect(),
-            sweeps: status::sweeps()
+            sweeps: telemetry::sweeps()
                 .into_iter()
                 .chain(self.pipeline.borrow().iter().flat_map(|pipeline| pipeline.waiting_sweeps()))
                 .collect(),
-            errors: status::errors(),
+            errors: telemetry::errors(),
         }
     }
 

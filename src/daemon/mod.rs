@@ -4,7 +4,8 @@
 //! failover, a rollback, a lost lock or a reload, is dealt with in one way: the next session starts from the checkpoint.
 
 pub mod board;
-mod keeper;
+pub mod checkpoint_file;
+mod saver;
 mod session;
 mod standby;
 mod start;
@@ -21,14 +22,16 @@ use tokio::sync::watch::Sender;
 use tokio::time::{Instant, timeout};
 
 use self::board::{Board, State};
-use crate::cache::Locator;
-use crate::checkpoint::{Checkpoint, CheckpointFile};
+use self::checkpoint_file::CheckpointFile;
 use crate::config::{Config, MysqlUrl};
-use crate::fault::{LogLost, Retry, Side, describe, needs_person};
-use crate::metrics::METRICS;
+use crate::consistency::checkpoint::Checkpoint;
+use crate::model::error::{LogLost, Side, describe, needs_person};
+use crate::mysql::{Db, fitness, schema};
+use crate::pipeline::retry::Retry;
+use crate::redis::{Cache, Locator};
 use crate::rules::Plan;
-use crate::source::{Db, fitness, schema};
-use crate::status::report;
+use crate::telemetry::metrics::METRICS;
+use crate::telemetry::report;
 
 /// How often the lock is renewed and the checkpoint saved.
 const TICK: Duration = Duration::from_millis(500);
@@ -171,13 +174,13 @@ impl Daemon {
         let db = Db::connect_to_source(&new.config.mysql, current.as_ref()).await?;
         let known = self.checkpoint.borrow().as_ref().map(|saved| saved.known_keys(&new.plan)).unwrap_or_default();
         let catalog = schema::catalog(&db, new.plan.clone(), &known).await?;
-        catalog.insist(&known)?;
+        catalog.check_new_rules(&known)?;
         let mut problems = fitness::problems(&db, &catalog.followed_tables()).await?;
         if new.config.mysql.url[..] != old.config.mysql.url[..] {
             problems.extend(fitness::unrelated(&Db::connect_to_all(&new.config.mysql).await).await?);
         }
-        fitness::insist(&db, &problems)?;
-        crate::cache::Cache::connect(&new.locator).await?;
+        fitness::refuse(&db, &problems)?;
+        Cache::connect(&new.locator).await?;
         if (&new.config.http.listen, &new.config.checkpoint.file)
             != (&old.config.http.listen, &old.config.checkpoint.file)
         {

@@ -9,20 +9,20 @@ use anyhow::Result;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::board::State;
-use super::keeper::Keeper;
-use super::start::Start;
+use super::saver::CheckpointSaver;
+use super::start::StartingPoint;
 use super::watch::watch_cache;
 use super::{DRAIN, Daemon, Setup, TICK};
-use crate::action::Actions;
-use crate::binlog::position::Point;
-use crate::cache::Cache;
-use crate::cache::lock::Lock;
-use crate::checkpoint::Owed;
-use crate::fault::{SourceChanged, is_mysql};
-use crate::metrics::METRICS;
+use crate::consistency::checkpoint::Owed;
+use crate::model::Point;
+use crate::model::error::{SourceChanged, is_mysql};
+use crate::mysql::{Db, fitness};
 use crate::pipeline::Pipeline;
-use crate::source::{Db, fitness};
-use crate::status::report;
+use crate::pipeline::actions::Actions;
+use crate::redis::Cache;
+use crate::redis::lock::Lock;
+use crate::telemetry::metrics::METRICS;
+use crate::telemetry::report;
 
 /// How long readiness waits for other people's keys to be found. In a large Redis, that goes on afterwards.
 const SURVEY_TIME: Duration = Duration::from_millis(500);
@@ -34,10 +34,10 @@ impl Daemon {
         let current = self.source.borrow().clone();
         let db = Db::connect_to_source(&setup.config.mysql, current.as_ref()).await?;
         self.source.replace(Some(db.url.clone()));
-        self.insist_on_log(setup, &db).await?;
+        self.check_log_is_complete(setup, &db).await?;
         if self.checkpoint.borrow().is_none() && setup.config.mysql.url.len() > 1 {
             let problem = fitness::unrelated(&Db::connect_to_all(&setup.config.mysql).await).await?;
-            fitness::insist(&db, problem.as_slice())?;
+            fitness::refuse(&db, problem.as_slice())?;
         }
         self.has_followed_primary.set(self.has_followed_primary.get() || db.server.is_writable());
         if let Some(problem) = &fitness::format_problem(&db) {
@@ -45,7 +45,7 @@ impl Daemon {
         }
         METRICS.set_up("mysql", true);
         let cache = Rc::new(Cache::connect(&setup.locator).await?);
-        cache.insist_on_deleting().await?;
+        cache.check_may_delete().await?;
         METRICS.set_up("redis", true);
         self.board.set_servers(&db, &cache);
         let lock = Lock {
@@ -93,7 +93,7 @@ impl Daemon {
             }
         };
         let leading = async {
-            let Start { source, checkpoint, reasons, rules_ahead, superseded } =
+            let StartingPoint { source, checkpoint, reasons, rules_ahead, superseded } =
                 self.start(setup, db, cache, true).await?;
             let actions = Actions::new(source, cache.clone());
             let pipeline = Rc::new(Pipeline::guarded(actions, checkpoint.resume.clone()).await?);
@@ -106,9 +106,9 @@ impl Daemon {
                     pipeline.owe(rule, owed, reason);
                 }
             }
-            let keeper = Keeper::new(self, current.get_or_init(|| pipeline), checkpoint, superseded);
+            let saver = CheckpointSaver::new(self, current.get_or_init(|| pipeline), checkpoint, superseded);
             self.log_is_lost.set(false);
-            self.follow(setup, current.get().expect("just set"), &keeper, rules_ahead).await
+            self.follow(setup, current.get().expect("just set"), &saver, rules_ahead).await
         };
         tokio::select! {
             biased;
@@ -121,19 +121,19 @@ impl Daemon {
         &self,
         setup: &Setup,
         pipeline: &Rc<Pipeline>,
-        keeper: &Keeper<'_>,
+        saver: &CheckpointSaver<'_>,
         rules_ahead: Vec<(Point, usize)>,
     ) -> Result<()> {
         let _shown = self.board.show(pipeline.clone());
-        keeper.save().await?;
+        saver.save().await?;
         METRICS.leader.set(1);
         let announcing = async {
-            pipeline.ledger.reaching(Point::default()).await;
+            pipeline.watermarks.reaching(Point::default()).await;
             drop(timeout(SURVEY_TIME, pipeline.surveyed()).await);
             self.has_started.set(true);
             self.board.set_state(State::Following);
-            tracing::info!(source = %pipeline.actions.source.db.url.endpoint, from = %pipeline.ledger.checkpoint(), "following");
-            self.answer_syncs(setup, pipeline, keeper).await
+            tracing::info!(source = %pipeline.actions.source.db.url.endpoint, from = %pipeline.watermarks.checkpoint(), "following");
+            self.answer_syncs(setup, pipeline, saver).await
         };
         let stopped = || async { drop(self.stopping.subscribe().wait_for(|stopping| *stopping).await) };
         let reading = async {
@@ -152,12 +152,17 @@ impl Daemon {
             Err(error) = pipeline.work() => Err(error),
             Err(error) = pipeline.watch_log() => Err(error),
             Err(error) = announcing => Err(error),
-            ended = keeper.run(finishing) => ended,
+            ended = saver.run(finishing) => ended,
         }
     }
 
     /// One question to MySQL serves all the calls that came before it.
-    async fn answer_syncs(&self, setup: &Setup, pipeline: &Pipeline, keeper: &Keeper<'_>) -> Result<Infallible> {
+    async fn answer_syncs(
+        &self,
+        setup: &Setup,
+        pipeline: &Pipeline,
+        saver: &CheckpointSaver<'_>,
+    ) -> Result<Infallible> {
         let (db, cache) = (&pipeline.actions.source.db, &pipeline.actions.cache);
         let mut addresses_checked: Option<Instant> = None;
         loop {
@@ -169,7 +174,7 @@ impl Daemon {
                     addresses_checked = Some(began);
                 }
                 let (is_primary, (), ()) =
-                    tokio::try_join!(self.has_every_commit(setup, db), keeper.check_marker(), pipeline.catch_up())?;
+                    tokio::try_join!(self.has_every_commit(setup, db), saver.check_marker(), pipeline.catch_up())?;
                 if is_primary {
                     pipeline.drain().await;
                     cache.wait_for_replicas().await?;

@@ -7,10 +7,10 @@ use tokio::time::{Instant, sleep};
 
 use super::board::State;
 use super::{Daemon, Setup, TICK};
-use crate::cache::lock::Lock;
-use crate::cache::{Cache, marker};
-use crate::checkpoint::Checkpoint;
-use crate::source::Db;
+use crate::consistency::checkpoint::Checkpoint;
+use crate::mysql::Db;
+use crate::redis::lock::Lock;
+use crate::redis::{Cache, marker};
 
 impl Daemon {
     /// Gives the time until which the lock holds.

@@ -7,21 +7,22 @@ use anyhow::{Result, anyhow};
 use jiff::tz::TimeZone;
 
 use super::{Daemon, Setup};
-use crate::action::Source;
-use crate::binlog::position::{Point, Position};
-use crate::cache::{Cache, marker};
-use crate::checkpoint::{Checkpoint, Choice, Owed, RuleChoice, RuleRecord, Undoable, choose};
 use crate::config::Action;
-use crate::fault::{LogLost, describe};
-use crate::metrics::METRICS;
-use crate::rules::{KnownKeys, Reason, Rule};
-use crate::source::{Db, fitness, log, schema};
-use crate::status::{report, unix_time};
+use crate::consistency::checkpoint::{Checkpoint, Choice, Owed, RuleChoice, RuleRecord, Undoable, choose};
+use crate::model::error::{LogLost, describe};
+use crate::model::{Point, Position};
+use crate::mysql::{Db, fitness, log, schema};
+use crate::pipeline::actions::Source;
+use crate::redis::{Cache, marker};
+use crate::rules::catalog::facts::KnownKeys;
+use crate::rules::{Reason, Rule};
+use crate::telemetry::metrics::METRICS;
+use crate::telemetry::{report, unix_time};
 
 /// Markers of older rules than this have long been taken over by others that are remembered.
 const MOST_PREDECESSORS: usize = 32;
 
-pub struct Start {
+pub struct StartingPoint {
     pub source: Source,
     /// Its records say what each rule is owed,
     pub checkpoint: Checkpoint,
@@ -49,7 +50,7 @@ impl Daemon {
         }
     }
 
-    pub(super) async fn start(&self, setup: &Setup, db: &Rc<Db>, cache: &Cache, leads: bool) -> Result<Start> {
+    pub(super) async fn start(&self, setup: &Setup, db: &Rc<Db>, cache: &Cache, leads: bool) -> Result<StartingPoint> {
         let plan = &setup.plan;
         let markers = marker::read_all(cache).await?;
         let mut now = self.describe_at(setup, cache, log::end(db).await?);
@@ -121,8 +122,8 @@ impl Daemon {
             catalog.mark_used();
         }
         if !self.has_started.get() {
-            catalog.insist(&known)?;
-            fitness::insist(db, &fitness::problems(db, &catalog.followed_tables()).await?)?;
+            catalog.check_new_rules(&known)?;
+            fitness::refuse(db, &fitness::problems(db, &catalog.followed_tables()).await?)?;
             for rule in plan.rules.iter().filter(|rule| catalog.tables_of(rule).next().is_none()) {
                 tracing::warn!(rule = rule.name, "no table matches this rule yet");
             }
@@ -149,7 +150,7 @@ impl Daemon {
         }
         now.set_keys(catalog.known_keys());
         let source = Source::new(setup.config.clone(), db.clone(), catalog);
-        Ok(Start { source, checkpoint: now, reasons, rules_ahead, superseded })
+        Ok(StartingPoint { source, checkpoint: now, reasons, rules_ahead, superseded })
     }
 
     /// The reader finds out by itself if it can't begin, but then every rule is swept. So where checkpoints differ,

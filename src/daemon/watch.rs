@@ -7,17 +7,17 @@ use anyhow::{Result, ensure};
 use tokio::time::{Instant, sleep};
 
 use super::{Daemon, Setup, TICK};
-use crate::cache::Cache;
-use crate::fault::{SourceChanged, needs_person};
-use crate::metrics::METRICS;
-use crate::source::{Db, fitness};
-use crate::status::report;
+use crate::model::error::{SourceChanged, needs_person};
+use crate::mysql::{Db, fitness};
+use crate::redis::Cache;
+use crate::telemetry::metrics::METRICS;
+use crate::telemetry::report;
 
 const SOURCE_CHECK: Duration = Duration::from_secs(5);
 const CACHE_CHECK: Duration = Duration::from_secs(2);
 
 impl Daemon {
-    pub(super) async fn insist_on_log(&self, setup: &Setup, db: &Db) -> Result<()> {
+    pub(super) async fn check_log_is_complete(&self, setup: &Setup, db: &Db) -> Result<()> {
         let mut problems = fitness::problems(db, &setup.plan.tables()).await?;
         if !self.has_started.get() {
             problems.extend(fitness::format_problem(db));
@@ -28,7 +28,7 @@ impl Daemon {
         if is_ours && !problems.is_empty() {
             self.log_is_lost.set(true);
         }
-        fitness::insist(db, &problems)
+        fitness::refuse(db, &problems)
     }
 
     /// A new connection shows where the address leads now, while the stream may still be with an abandoned primary.
@@ -53,7 +53,7 @@ impl Daemon {
             if let Some(found) = found {
                 ensure!(found.server.is_same_as(&db.server), SourceChanged);
                 // A primary can be made a replica while it runs.
-                self.insist_on_log(setup, &found)
+                self.check_log_is_complete(setup, &found)
                     .await
                     .or_else(|error| if needs_person(&error) { Err(error) } else { Ok(()) })?;
             }

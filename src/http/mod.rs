@@ -19,7 +19,7 @@ use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
 use crate::daemon::board::{Board, State};
-use crate::fault::NeedsPerson;
+use crate::model::error::NeedsPerson;
 
 const MOST_CONNECTIONS: usize = 512;
 /// The rest is kept for probes and scrapes.

@@ -7,16 +7,17 @@ use anyhow::Result;
 use futures_util::future::select_all;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
-use super::{Job, Pipeline};
-use crate::binlog::position::Reach;
+use super::retry::Retry;
+use super::{PendingBatch, Pipeline};
 use crate::config::MysqlUrl;
-use crate::fault::{Retry, describe, is_mysql};
-use crate::metrics::METRICS;
-use crate::rules::judge::Verdict;
+use crate::consistency::fence::Due;
+use crate::model::error::{describe, is_mysql};
+use crate::model::{ReadCommits, VisibleCommits};
+use crate::mysql::{Db, visibility};
 use crate::rules::{Item, Work};
-use crate::safety::fence::{Due, Horizon};
-use crate::source::{Db, visibility};
-use crate::status::report;
+use crate::telemetry::metrics::METRICS;
+use crate::telemetry::report;
+use crate::value::judge::Verdict;
 
 /// Under load, one poll serves all the transactions of this long.
 const GAP: Duration = Duration::from_millis(20);
@@ -27,7 +28,7 @@ const FILL_TIME: Duration = Duration::from_millis(25);
 const HEALTH_CHECK: Duration = Duration::from_secs(5);
 
 impl Pipeline {
-    pub(super) async fn wait_at_fence(&self, Job { work, reach, ticket }: Job) {
+    pub(super) async fn wait_at_fence(&self, PendingBatch { work, reach, ticket }: PendingBatch) {
         self.fence.borrow_mut().add(work, reach, ticket, self.now());
         self.fence_changed.notify_waiters();
         while self.fence.borrow().is_full() {
@@ -35,7 +36,7 @@ impl Pipeline {
         }
     }
 
-    async fn awaited(&self, server: usize) -> Reach {
+    async fn awaited(&self, server: usize) -> ReadCommits {
         loop {
             if let Some(reach) = self.fence.borrow().awaited(server) {
                 return reach.clone();
@@ -45,9 +46,9 @@ impl Pipeline {
     }
 
     /// Takes in a server's answer about `asked`, and pauses until it may be asked again.
-    async fn observe(&self, server: usize, horizon: Horizon, asked: &Reach, stalled: &mut Duration) {
-        let (shown, answered) = (horizon.shows(asked), Instant::now());
-        self.fence.borrow_mut().observe(server, horizon);
+    async fn observe(&self, server: usize, visible: VisibleCommits, asked: &ReadCommits, stalled: &mut Duration) {
+        let (shown, answered) = (visible.shows(asked), Instant::now());
+        self.fence.borrow_mut().observe(server, visible);
         self.fence_changed.notify_waiters();
         *stalled = if shown { Duration::ZERO } else { (*stalled * 2).clamp(Duration::from_micros(250), GAP) };
         if *stalled >= Duration::from_millis(1) {
@@ -69,9 +70,9 @@ impl Pipeline {
         loop {
             let asked = self.awaited(0).await;
             match visibility::of_source(&self.actions.source.db, Some(&asked)).await {
-                Ok(horizon) => {
+                Ok(visible) => {
                     retry = Retry::default();
-                    self.observe(0, horizon, &asked, &mut stalled).await;
+                    self.observe(0, visible, &asked, &mut stalled).await;
                 }
                 Err(error) if is_mysql(&error) => retry.after(&error).await,
                 Err(error) => return Err(error),
@@ -98,9 +99,9 @@ impl Pipeline {
                     (Db::connect(url, source.config.mysql.time_zone.as_ref()).await?, Duration::ZERO);
                 let mut asked = self.fence.borrow().awaited(server).cloned();
                 loop {
-                    let horizon = visibility::of_replica(&replica, &source.db.server, asked.as_ref()).await?;
+                    let visible = visibility::of_replica(&replica, &source.db.server, asked.as_ref()).await?;
                     up.set(1);
-                    self.observe(server, horizon, &asked.unwrap_or_default(), &mut stalled).await;
+                    self.observe(server, visible, &asked.unwrap_or_default(), &mut stalled).await;
                     asked = timeout(HEALTH_CHECK, self.awaited(server)).await.ok();
                 }
             };

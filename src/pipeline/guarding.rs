@@ -6,14 +6,14 @@ use anyhow::Result;
 use tokio::time::{Instant, timeout_at};
 
 use super::Pipeline;
-use crate::action::Pace;
-use crate::cache::Reports;
+use super::pace::Pace;
 use crate::config::Action;
-use crate::metrics::METRICS;
-use crate::rules::facts::Owner;
+use crate::consistency::Millis;
+use crate::consistency::guard::{Cover, Finding, Lapse, Suspect};
+use crate::redis::Reports;
+use crate::rules::catalog::facts::Owner;
 use crate::rules::{Item, Reason, Scope, Work};
-use crate::safety::Millis;
-use crate::safety::guard::{Cover, Finding, Lapse, Suspect};
+use crate::telemetry::metrics::METRICS;
 
 /// A new generation doesn't wake the guard, so that a delete costs no wake-up.
 const LONGEST_SLEEP: Millis = 250;

@@ -8,13 +8,14 @@ use anyhow::Result;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Pipeline;
-use crate::action::{Mode, Pace};
-use crate::checkpoint::Owed;
+use super::actions::Mode;
+use super::pace::Pace;
 use crate::config::Action;
-use crate::fault::{describe, is_mysql, needs_person};
+use crate::consistency::checkpoint::Owed;
+use crate::consistency::ticket::Ticket;
+use crate::model::error::{describe, is_mysql, needs_person};
 use crate::rules::{Item, Items, Origin, Reason, Rule, Sweeps, Work};
-use crate::safety::hold::Ticket;
-use crate::status::{RunningSweep, report};
+use crate::telemetry::{RunningSweep, count_sweeps, report};
 
 const LOSS_CHECK: Duration = Duration::from_secs(1);
 
@@ -56,8 +57,8 @@ impl Pipeline {
         for (index, sweeps) in by_rule {
             let rule = &plan.rules[index];
             let running = RunningSweep::show(plan, &sweeps);
-            let witness = |name: &[u8], value| self.witness(name, value);
-            match self.actions.fill_mirror(rule, &mut left, &witness, |rows| running.count(rows)).await {
+            let on_write = |name: &[u8], value| self.on_write(name, value);
+            match self.actions.fill_mirror(rule, &mut left, &on_write, |rows| running.count(rows)).await {
                 Err(error) if is_mysql(&error) || needs_person(&error) => {
                     report("refresh", &format!("rule {}: {}", rule.name, describe(&error)));
                     self.fills.push(Work { sweeps, ..Work::default() }, ticket);
@@ -84,7 +85,7 @@ impl Pipeline {
                 }
             }
         }
-        self.maybe_lost.push(work, &self.ledger.background_ticket());
+        self.maybe_lost.push(work, &self.watermarks.background_ticket());
         self.maybe_lost.cap(plan);
     }
 
@@ -100,7 +101,7 @@ impl Pipeline {
             }
             for chunk in actions.cache.in_reads(&work.refreshes.unique()) {
                 let lost = self.lost_among(chunk).await?;
-                let failed = actions.refresh(&lost, Mode::Mend, &|name, value| self.witness(name, value)).await?;
+                let failed = actions.refresh(&lost, Mode::Mend, &|name, value| self.on_write(name, value)).await?;
                 self.refreshes.send(Work { refreshes: failed, ..Work::default() }, &ticket).await;
                 pace.after(lost.len()).await;
             }
@@ -142,7 +143,7 @@ impl Pipeline {
                 self.mended_evictions.set(evictions);
             }
             evictions = actions.cache.evictions().await?;
-            for rule in actions.plan.mirrors().filter(|rule| self.ledger.owed(rule.index).is_none()) {
+            for rule in actions.plan.mirrors().filter(|rule| self.watermarks.owed(rule.index).is_none()) {
                 let is_blind = self.lost_blindly.borrow_mut().remove(&rule.index) || !self.is_tracking;
                 let (evictions_then, then) = filled[&rule.index];
                 let may_have_expired = rule.ttl.is_some_and(|ttl| then.elapsed() > ttl / 2);
@@ -169,14 +170,14 @@ impl Pipeline {
     pub fn owe(&self, rule: &Rule, owed: Owed, reason: Reason) {
         let mut work = Work::default();
         work.sweeps.add_all(rule.targets.clone(), reason);
-        let ticket = self.ledger.owe(rule.index, owed);
+        let ticket = self.watermarks.owe(rule.index, owed);
         match owed {
             Owed::Sweep => {
                 self.note_sweeps(&work.sweeps);
                 self.scans.push(work, &ticket);
             }
             Owed::Fill => {
-                crate::status::count_sweeps(&self.actions.plan, &work.sweeps);
+                count_sweeps(&self.actions.plan, &work.sweeps);
                 self.fills.push(work, &ticket);
             }
         }

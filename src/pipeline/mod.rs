@@ -4,13 +4,16 @@
 //! work holds a [`Ticket`]; so the pipeline can be dropped at any moment, and one that starts from the checkpoint
 //! does whatever was left.
 
+pub mod actions;
 mod fencing;
 mod guarding;
-mod lane;
-mod ledger;
 mod mirrors;
+pub mod pace;
+mod queue;
+pub mod retry;
 mod survey;
 mod sync;
+mod watermarks;
 mod workers;
 
 use std::cell::{Cell, RefCell};
@@ -24,20 +27,20 @@ use futures_util::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use tokio::sync::{Notify, Semaphore, mpsc, watch};
 use tokio::time::Instant;
 
-use self::lane::Lane;
-pub use self::ledger::Ledger;
-use crate::action::Actions;
-use crate::binlog::position::{Point, Position, Reach};
+use self::actions::Actions;
+use self::queue::WorkQueue;
+pub use self::watermarks::Watermarks;
 use crate::config::{Action, MysqlUrl};
-use crate::metrics::METRICS;
+use crate::consistency::Millis;
+use crate::consistency::fence::Fence;
+use crate::consistency::guard::Guard;
+use crate::consistency::ticket::Ticket;
+use crate::model::{Point, Position, ReadCommits};
+use crate::mysql::reader::{Batch, Range, Reader};
+use crate::mysql::visibility;
 use crate::rules::{Target, TargetId, Work};
-use crate::safety::Millis;
-use crate::safety::fence::Fence;
-use crate::safety::guard::Guard;
-use crate::safety::hold::Ticket;
-use crate::source::reader::{Batch, Range, Reader};
-use crate::source::visibility;
-use crate::status::{SweepReport, unix_time};
+use crate::telemetry::metrics::METRICS;
+use crate::telemetry::{SweepReport, unix_time};
 
 /// Enough to fill a link with 20 ms of delay.
 const BATCHES_IN_FLIGHT: usize = 64;
@@ -45,7 +48,7 @@ const BYTES_IN_FLIGHT: usize = 1536 << 10;
 
 pub struct Pipeline {
     pub actions: Actions,
-    pub ledger: Ledger,
+    pub watermarks: Watermarks,
     replicas: Vec<MysqlUrl>,
     /// Without it nothing is watched, and no window holds the checkpoint.
     guarded: bool,
@@ -57,19 +60,19 @@ pub struct Pipeline {
     fence_emptied: Notify,
     /// Whoever waits for the fence holds a clone.
     waiters: Rc<()>,
-    second_deletes: Lane,
-    refreshes: Lane,
-    lookups: Lane,
-    scans: Lane,
-    rereads: Lane,
+    second_deletes: WorkQueue,
+    refreshes: WorkQueue,
+    lookups: WorkQueue,
+    scans: WorkQueue,
+    rereads: WorkQueue,
     /// Mirrors to walk the tables of.
-    fills: Lane,
+    fills: WorkQueue,
     /// Redis has reported a flush,
     pub flushed: Notify,
     /// and it is known to have been ours.
     emptied: Notify,
     /// Mirrored keys that Redis has reported.
-    maybe_lost: Lane,
+    maybe_lost: WorkQueue,
     is_mending: Cell<bool>,
     /// The mirrors that have lost a key which doesn't lead back to its row.
     lost_blindly: RefCell<BTreeSet<usize>>,
@@ -84,9 +87,9 @@ pub struct Pipeline {
     began: Instant,
 }
 
-struct Job {
+struct PendingBatch {
     work: Work,
-    reach: Reach,
+    reach: ReadCommits,
     ticket: Ticket,
 }
 
@@ -117,7 +120,7 @@ impl Pipeline {
         fence.observe(0, visibility::of_source(&actions.source.db, None).await?);
         Ok(Self {
             guard: Guard::new(actions.plan.clone(), if is_tracking { config.guard.keys } else { 0 }).into(),
-            ledger: Ledger::new(from),
+            watermarks: Watermarks::new(from),
             guarded,
             is_tracking,
             fence: fence.into(),
@@ -166,16 +169,16 @@ impl Pipeline {
         let (sender, mut receiver) = mpsc::channel(1);
         let reading = async move {
             let source = &self.actions.source;
-            let reader =
-                Reader::new(&source.db, source.catalog.clone(), self.ledger.head(), range).passing_over(rules_ahead);
+            let reader = Reader::new(&source.db, source.catalog.clone(), self.watermarks.head(), range)
+                .passing_over(rules_ahead);
             let sink = async |mut batch: Batch| {
-                // Room first: work that has moved the ledger must not be dropped.
+                // Room first: work that has moved the watermarks must not be dropped.
                 let bytes = room.acquire_many(batch.work.size().min(BYTES_IN_FLIGHT) as u32).await?;
                 let place = if batch.work.is_empty() { None } else { Some(sender.reserve().await?) };
                 self.note(&batch.work);
-                let ticket = self.ledger.advance(&mut batch, self.guarded);
+                let ticket = self.watermarks.advance(&mut batch, self.guarded);
                 match place {
-                    Some(place) => place.send((Job { work: batch.work, reach: batch.reach, ticket }, bytes)),
+                    Some(place) => place.send((PendingBatch { work: batch.work, reach: batch.reach, ticket }, bytes)),
                     None => drop(ticket),
                 }
                 // In a backlog the socket is always ready, and nothing else would run.
@@ -211,7 +214,7 @@ impl Pipeline {
     }
 
     /// The first delete. It waits for nothing.
-    async fn clear(&self, job: Job) -> Result<(Job, bool)> {
+    async fn clear(&self, job: PendingBatch) -> Result<(PendingBatch, bool)> {
         let was_visible = self.fence.borrow().is_visible(&job.reach);
         self.delete_and_watch(&job.work, &job.ticket).await?;
         if let Some(committed) = &job.ticket.unapplied {

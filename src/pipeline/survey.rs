@@ -11,9 +11,10 @@ use anyhow::Result;
 use tokio::time::{Instant, sleep};
 
 use super::Pipeline;
-use crate::action::Pace;
-use crate::fault::{Retry, is_mysql, needs_person};
-use crate::rules::search::common_prefix;
+use super::pace::Pace;
+use super::retry::Retry;
+use crate::model::error::{is_mysql, needs_person};
+use crate::rules::scan_filter::common_prefix;
 use crate::rules::{Item, Items, Reason, Sweeps, Target};
 
 /// A rule that is swept all the time may never give a quiet moment.

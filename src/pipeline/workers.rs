@@ -9,21 +9,22 @@ use anyhow::Result;
 use tokio::time::{Instant, sleep};
 
 use super::Pipeline;
-use crate::action::Mode;
+use super::actions::Mode;
+use super::retry::Retry;
 use crate::config::Action;
-use crate::fault::{LogLost, Retry, describe};
-use crate::metrics::METRICS;
+use crate::consistency::ticket::Ticket;
+use crate::model::error::{LogLost, describe};
+use crate::mysql::reader::{Batch, Range, Reader, Until};
 use crate::rules::{Reason, Scope, Sweep, Work};
-use crate::safety::hold::Ticket;
-use crate::source::reader::{Batch, Range, Reader, Until};
-use crate::status::report;
+use crate::telemetry::metrics::METRICS;
+use crate::telemetry::report;
 
 const LONGEST_REST: Duration = Duration::from_secs(30);
 const MOST_FAILED_BYTES: usize = 256 << 10;
 
 impl Pipeline {
     /// Tells the guard that a key's old value is gone, and what the daemon put there.
-    pub(super) fn witness(&self, name: &[u8], value: Option<u64>) {
+    pub(super) fn on_write(&self, name: &[u8], value: Option<u64>) {
         let mut guard = self.guard.borrow_mut();
         guard.wrote(name, value);
         if value.is_none() {
@@ -46,7 +47,7 @@ impl Pipeline {
                 self.guard.borrow_mut().watch(&work.refreshes, self.now(), &ticket, false);
             }
             let failed =
-                self.actions.refresh(&work.refreshes, Mode::Live, &|name, value| self.witness(name, value)).await?;
+                self.actions.refresh(&work.refreshes, Mode::Live, &|name, value| self.on_write(name, value)).await?;
             if failed.is_empty() {
                 retry = Retry::default();
             } else {
@@ -91,11 +92,11 @@ impl Pipeline {
             if !mirrors.0.is_empty() {
                 self.find_peers().await?;
             }
-            let witness = |name: &[u8], value| self.witness(name, value);
+            let on_write = |name: &[u8], value| self.on_write(name, value);
             let left = tokio::select! {
                 biased;
                 never = watching => never,
-                left = self.actions.sweep(&work.sweeps, &work.patterns, &witness) => left?,
+                left = self.actions.sweep(&work.sweeps, &work.patterns, &on_write) => left?,
             };
             watch();
             self.survey_again(&work.sweeps);
@@ -137,7 +138,7 @@ impl Pipeline {
                 since: None,
                 until: Until::End,
                 end: ticket.to,
-                schema_read_at: self.ledger.last_ddl.get(),
+                schema_read_at: self.watermarks.last_ddl.get(),
                 counts: false,
             };
             let sink = async |batch: Batch| {

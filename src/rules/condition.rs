@@ -1,21 +1,8 @@
 //! `when` and `exists`: a column's text against the values that a rule lists.
 
-use super::compare::{same_number, trim_fraction};
 use crate::config::{Conditions, Scalar};
-use crate::schema::same_name;
-use crate::schema::{Column, Kind, Row};
-
-/// A cell as a flag. Text that spells neither value is not guessed at.
-pub fn truth(column: &Column, cell: &[u8]) -> Option<bool> {
-    if column.is_number() {
-        return Some(str::from_utf8(cell).ok()?.parse::<f64>().ok()? != 0.0);
-    }
-    match &*cell.trim_ascii().to_ascii_lowercase() {
-        b"1" | b"t" | b"true" | b"y" | b"yes" | b"on" | [1] => Some(true),
-        b"0" | b"f" | b"false" | b"n" | b"no" | b"off" | [0] | [] => Some(false),
-        _ => None,
-    }
-}
+use crate::model::{Column, Kind, Row, same_name};
+use crate::value::compare::{same_number, trim_fraction, truth};
 
 pub fn holds(values: &[Scalar], column: &Column, cell: Option<&[u8]>) -> bool {
     let Some(cell) = cell else { return values.iter().any(|value| matches!(value, Scalar::Null)) };
@@ -61,7 +48,7 @@ pub fn meets(conditions: &Conditions, row: &Row) -> Option<bool> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::schema::tests::table;
+    use crate::fixtures::table;
 
     #[test]
     fn values_compare_as_their_type() {

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::follow::Lookup;
-use super::template::copying;
+use super::catalog::follow::Lookup;
 use super::{Plan, TableId, Target, TargetId};
-use crate::binlog::Change;
 use crate::config::Action;
-use crate::schema::Value;
+use crate::model::{Change, Value};
+use crate::template::copying;
 
 /// The template and the change that gave a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

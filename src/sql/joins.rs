@@ -15,7 +15,7 @@ use sqlparser::dialect::MySqlDialect;
 
 use super::parser::Parser;
 use super::token::{Dialect, Token, Tokens};
-use crate::schema::{Relation, Table, TableName, quote, same_name};
+use crate::model::{Relation, Table, TableName, quote, same_name};
 
 /// Views and common table expressions can multiply a short text, so the number of SELECTs is limited.
 const MOST_SELECTS: usize = 128;

@@ -1,9 +1,7 @@
-//! Reads SQL only far enough to learn its verb and its tables. What isn't recognised is never called harmless.
+//! SQL as text: its tokens, the types of columns, and the SELECTs of rules. Any input gives a result, and no panic.
 
-mod alter;
-pub mod create_table;
+pub mod column_type;
 pub mod joins;
-mod parser;
+pub mod parser;
 pub mod select;
-pub mod statement;
 pub mod token;

@@ -1,7 +1,7 @@
 //! The few moves that reading a statement's head takes.
 
 use super::token::{Dialect, Token, Tokens};
-use crate::schema::TableName;
+use crate::model::TableName;
 
 #[derive(Clone)]
 pub struct Parser<'a> {

@@ -1,7 +1,7 @@
 //! A rule's own SELECT. Row data reaches it only as bound parameters.
 
 use super::token::{Dialect, Token, Tokens};
-use crate::schema::quote;
+use crate::model::quote;
 
 #[derive(Clone, Debug)]
 pub struct Select {

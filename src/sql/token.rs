@@ -155,10 +155,10 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::fixtures::seeded())]
         #[test]
         fn any_name_survives_quoting(name in ".{0,20}") {
-            let quoted = crate::schema::quote(&name);
+            let quoted = crate::model::quote(&name);
             prop_assert_eq!(Tokens::new(&quoted, Dialect::default()).collect::<Vec<_>>(), [Token::Quoted(name.into())]);
         }
 

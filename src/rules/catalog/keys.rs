@@ -2,12 +2,13 @@
 
 use std::rc::Rc;
 
-use super::Catalog;
-use crate::rules::facts::{Fit, KeyFacts, KnownKeys};
-use crate::rules::shape::Shape;
-use crate::rules::template::Hole;
-use crate::rules::{Items, Rule, Target, TargetId, validate};
-use crate::schema::{Column, Table, Value};
+use super::facts::{Fit, KeyFacts, KnownKeys};
+use super::validate;
+use crate::model::{Column, Table, Value};
+use crate::rules::plan::Rule;
+use crate::rules::{Catalog, Items, Target, TargetId};
+use crate::template::Placeholder;
+use crate::template::shape::Shape;
 
 impl Catalog {
     pub(super) fn learn_shapes(&mut self, rule: &Rule, table: Option<&Rc<Table>>) {
@@ -18,8 +19,10 @@ impl Catalog {
         for target in self.plan.targets_of(rule) {
             let column =
                 |name: &str| results.iter().chain(table).find_map(|table| Some(&table.columns[table.find(name)?]));
-            let shape = |hole: &Hole| Some(Shape::of(&column(&target.template.columns[hole.column])?.kind, hole));
-            if let Some(shapes) = target.template.holes().map(shape).collect() {
+            let shape = |placeholder: &Placeholder| {
+                Some(Shape::of(&column(&target.template.columns[placeholder.column])?.kind, placeholder))
+            };
+            if let Some(shapes) = target.template.placeholders().map(shape).collect() {
                 self.facts[target.id as usize].add_shapes(shapes);
             }
         }
@@ -78,7 +81,7 @@ impl Catalog {
         fits.into_iter().filter(|&(fit, _)| fit == best).map(|(_, target)| target).collect()
     }
 
-    /// The table whose columns the target's holes stand for. Shards are taken to be alike.
+    /// The table whose columns the target's placeholders stand for. Shards are taken to be alike.
     pub fn model(&self, target: &Target) -> Option<&Rc<Table>> {
         match target.rule.lookup {
             Some(_) => self.lookup_of(&target.rule).map(|lookup| &lookup.results),
@@ -110,16 +113,21 @@ impl Catalog {
         // A text value with a `:` fits no shape, yet its row gave this key.
         for shapes in self.facts(target.id).shapes().iter().map(|shapes| Some(&shapes[..])).chain([None]) {
             if shapes.is_some() || readings.is_empty() {
-                template.readings(name, shapes, |holes| {
-                    readings.extend((!readings.iter().any(|known| known == holes)).then(|| holes.to_vec()));
+                template.readings(name, shapes, |placeholders| {
+                    readings
+                        .extend((!readings.iter().any(|known| known == placeholders)).then(|| placeholders.to_vec()));
                     readings.len() > 1
                 });
             }
         }
-        let [holes] = &readings[..] else { return None };
+        let [placeholders] = &readings[..] else { return None };
         let mut values = vec![None; columns.len()];
-        for (hole, text) in template.holes().zip(holes).filter(|(hole, _)| hole.is_reversible(columns[hole.column])) {
-            values[hole.column] = hole.reverse(text, columns[hole.column]);
+        for (placeholder, text) in template
+            .placeholders()
+            .zip(placeholders)
+            .filter(|(placeholder, _)| placeholder.is_reversible(columns[placeholder.column]))
+        {
+            values[placeholder.column] = placeholder.reverse(text, columns[placeholder.column]);
         }
         (!target.is_pattern && values.iter().all(Option::is_some)).then_some(values)
     }

@@ -1,8 +1,12 @@
 //! The tables that the rules name, those that their SQL reads and those that cascade into either, as last read from
 //! the server.
 
+pub mod ddl;
+pub mod facts;
+pub mod follow;
 mod keys;
 mod selects;
+pub mod validate;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -10,13 +14,13 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use jiff::tz::TimeZone;
 
+use self::facts::{KeyFacts, KnownKeys};
 use self::selects::Selects;
-use super::facts::{KeyFacts, KnownKeys};
+use super::plan::Rule;
 use super::prefixes::ByPrefix;
-use super::{Origin, Plan, Rule, glob, validate};
-use crate::binlog::position::Point;
-use crate::fault::NeedsPerson;
-use crate::schema::{Relation, Table, TableName};
+use super::{Origin, Plan};
+use crate::model::error::NeedsPerson;
+use crate::model::{Point, Relation, Table, TableName, glob};
 
 pub type TableId = u32;
 
@@ -268,7 +272,7 @@ impl Catalog {
     }
 
     /// Fails on the problems of rules that have never worked, which are mistakes rather than changes to the schema.
-    pub fn insist(&self, known: &KnownKeys) -> Result<(), NeedsPerson> {
+    pub fn check_new_rules(&self, known: &KnownKeys) -> Result<(), NeedsPerson> {
         let mut all = Vec::new();
         for rule in self.plan.rules.iter().filter(|rule| !known.contains_key(&rule.fingerprint)) {
             let problems = [self.problems(rule), self.typos(rule)].concat();
@@ -304,19 +308,9 @@ impl Catalog {
 }
 
 #[cfg(test)]
-pub mod tests {
+mod tests {
     use super::*;
-    use crate::rules::plan::tests::config;
-    use crate::schema::tests::table;
-
-    pub fn catalog(rules: &str, tables: impl IntoIterator<Item = Table>) -> Catalog {
-        let mut catalog =
-            Catalog::new(Rc::new(Plan::new(&config(rules)).unwrap()), Conventions::default(), &KnownKeys::new());
-        for table in tables {
-            catalog.install(&table.name.clone(), table.into(), Point::default());
-        }
-        catalog
-    }
+    use crate::fixtures::{catalog, table};
 
     #[test]
     fn a_key_leads_back_to_its_values_unless_it_is_ambiguous() {

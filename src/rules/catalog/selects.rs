@@ -2,10 +2,10 @@
 
 use std::rc::Rc;
 
-use super::Catalog;
-use crate::rules::follow::{self, Context, Followed, Lookup, Route};
-use crate::rules::{Item, Rule};
-use crate::schema::{Relation, Table, TableName};
+use super::follow::{self, Context, Followed, Lookup, Route};
+use crate::model::{Relation, Table, TableName, glob};
+use crate::rules::plan::Rule;
+use crate::rules::{Catalog, Item};
 use crate::sql::joins::Joins;
 
 #[derive(Clone, Default)]
@@ -32,8 +32,9 @@ impl Catalog {
         selects.refusal = results.as_ref().err().cloned();
         selects.lookup = None;
         if let (Ok(Some(results)), Some(select)) = (results, &rule.lookup) {
-            let holes = self.plan.targets_of(rule).iter().flat_map(|target| &target.template.columns);
-            let given = holes.filter(|name| results.find(name).is_none()).map(|name| (name.clone(), name.clone()));
+            let placeholders = self.plan.targets_of(rule).iter().flat_map(|target| &target.template.columns);
+            let given =
+                placeholders.filter(|name| results.find(name).is_none()).map(|name| (name.clone(), name.clone()));
             let given = given.collect();
             selects.lookup = Some(Rc::new(Lookup::new(rule.targets.clone(), select.clone(), results.into(), given)));
         }
@@ -51,7 +52,7 @@ impl Catalog {
             self.readers.entry(name.clone()).or_default().insert(rule.index);
         }
         let own = self.tables_of(rule).next();
-        let is_only_table = matches!(&rule.tables[..], [only] if crate::rules::glob::is_exact(only));
+        let is_only_table = matches!(&rule.tables[..], [only] if glob::is_exact(only));
         let mut followed = Vec::new();
         for target in self.plan.targets_of(rule) {
             if let Some(lookup) = self.lookup_of(rule) {

@@ -1,0 +1,237 @@
+//! `unstale audit`: the guard's judge over every cached key. A key is stale only if it still is a moment later.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::Result;
+use foldhash::HashSet;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::sync::mpsc;
+
+use super::{ConfigFile, say, with_cache};
+use crate::pipeline::actions::{Actions, Mode};
+use crate::pipeline::pace::Pace;
+use crate::rules::catalog::facts::Owner;
+use crate::rules::scan_filter::common_prefix;
+use crate::rules::{Item, Items, Rule, Work};
+use crate::template::printable;
+use crate::value::judge::{Difference, Verdict};
+use crate::value::{Cached, fingerprint};
+
+/// Long enough for a running daemon to clear what has just changed.
+const SETTLING: Duration = Duration::from_millis(300);
+const MOST_SUSPECTS: usize = 50_000;
+const BATCH: usize = 1000;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  unstale audit --sample 10000\n  unstale audit --fix --rule product")]
+pub struct Options {
+    #[command(flatten)]
+    config: ConfigFile,
+    /// Delete or refresh the stale keys
+    #[arg(long)]
+    fix: bool,
+    /// Stop after this many keys
+    #[arg(long, value_name = "N")]
+    sample: Option<usize>,
+    /// Show the values that differ
+    #[arg(long)]
+    values: bool,
+    /// Only this rule; may be repeated
+    #[arg(long = "rule", value_name = "NAME")]
+    rules: Vec<String>,
+}
+
+pub fn describe_difference(difference: &Difference, values: bool) -> String {
+    let shown = |text: &str| printable(text.chars().take(200).collect::<String>().as_bytes());
+    match difference {
+        Difference::Field { name, cached, row } if values => {
+            format!("{} is {} in the cache and {} in the row", shown(name), shown(cached), shown(row))
+        }
+        Difference::Field { name, .. } => format!("{} differs", shown(name)),
+        Difference::RowIsGone => "its row is gone".into(),
+        Difference::RowExists => "it says that there is no row, and there is one".into(),
+        Difference::Missing => "it is missing, and the mirror has a row for it".into(),
+        Difference::Value => "it is not what the query gives".into(),
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Tally {
+    Fresh,
+    Stale,
+    Unknown,
+}
+
+struct Audit<'a> {
+    actions: &'a Actions,
+    options: &'a Options,
+    counts: [Cell<u64>; 3],
+    /// With the fingerprint of each one's value.
+    suspects: RefCell<(Items, HashSet<u64>)>,
+}
+
+pub async fn run(options: Options) -> Result<bool> {
+    let actions = with_cache(options.config.source(&options.rules).await?).await?;
+    let audit =
+        Audit { actions: &actions, options: &options, counts: Default::default(), suspects: RefCell::default() };
+    let (sender, mut receiver) = mpsc::channel(2);
+    let judging = async {
+        let batches = stream::poll_fn(|context| receiver.poll_recv(context));
+        let mut judged = std::pin::pin!(batches.map(|batch| audit.judge(batch, None)).buffer_unordered(3));
+        while judged.try_next().await?.is_some() {
+            if audit.suspects.borrow().0.len() >= MOST_SUSPECTS {
+                audit.recheck().await?;
+            }
+        }
+        audit.recheck().await
+    };
+    tokio::try_join!(audit.scan(sender), judging)?;
+    for rule in actions.plan.mirrors() {
+        audit.find_missing(rule).await?;
+    }
+    let [fresh, stale, unknown] = audit.counts.map(Cell::into_inner);
+    say(format_args!(
+        "{fresh} fresh, {stale} stale, {unknown} unknown{}",
+        if options.fix && stale > 0 { "; the stale ones are fixed" } else { "" }
+    ))?;
+    Ok(stale == 0)
+}
+
+impl Audit<'_> {
+    async fn scan(&self, batches: mpsc::Sender<Items>) -> Result<()> {
+        let actions = self.actions;
+        let mut batch = Items::default();
+        let mut room = self.options.sample.unwrap_or(usize::MAX);
+        let visit = async |items: Items, _| {
+            batch.extend(items.iter().take(room));
+            room = room.saturating_sub(items.len());
+            if batch.len() >= BATCH {
+                batches.send(std::mem::take(&mut batch)).await?;
+            }
+            Ok(room > 0)
+        };
+        let prefix = common_prefix(actions.plan.targets.iter().map(|target| target.template.prefix()));
+        actions.scan(prefix.unwrap_or_default(), |key| Vec::from_iter(actions.source.best_owner(key)), visit).await?;
+        Ok(batches.send(batch).await?)
+    }
+
+    /// Walks a mirror's tables for rows that have no key.
+    async fn find_missing(&self, rule: &Rc<Rule>) -> Result<()> {
+        let source = &self.actions.source;
+        let mut pace = Pace::new(source.config.sweep.rate);
+        let mut room = self.options.sample.unwrap_or(usize::MAX);
+        let mut suspects = Items::default();
+        for job in source.jobs_of(rule) {
+            let mut chunks = std::pin::pin!(source.chunks(&job, None));
+            while room > 0
+                && let Some(chunk) = chunks.try_next().await?
+            {
+                let rows = &chunk.rows[..chunk.rows.len().min(room)];
+                room -= rows.len();
+                let mut work = Work::default();
+                source.work_for(rule, rows, &mut work);
+                suspects.extend(self.actions.missing_among(&work.refreshes).await?.iter());
+                let collect = async |found: Work| {
+                    suspects.extend(self.actions.missing_among(&found.refreshes).await?.iter());
+                    Ok(())
+                };
+                source.look_up(&work.lookups, collect).await?;
+                if suspects.len() >= MOST_SUSPECTS {
+                    self.report_missing(std::mem::take(&mut suspects)).await?;
+                }
+                pace.after(rows.len()).await;
+            }
+        }
+        self.report_missing(suspects).await
+    }
+
+    async fn report_missing(&self, suspects: Items) -> Result<()> {
+        if suspects.is_empty() {
+            return Ok(());
+        }
+        tokio::time::sleep(SETTLING).await;
+        let missing = Work { refreshes: self.actions.missing_among(&suspects).await?, ..Work::default() };
+        for item in missing.refreshes.iter() {
+            say(format_args!("{}: {}", printable(item.name), describe_difference(&Difference::Missing, false)))?;
+            self.count(Tally::Stale);
+        }
+        self.fix(&missing, Mode::Fill).await
+    }
+
+    fn count(&self, tally: Tally) {
+        self.counts[tally as usize].update(|count| count + 1);
+    }
+
+    async fn fix(&self, stale: &Work, mode: Mode) -> Result<()> {
+        if self.options.fix {
+            self.actions.cache.delete(&self.actions.plan, stale.deletes.iter()).await?;
+            let unwritten = self.actions.refresh(&stale.refreshes, mode, &|_, _| ()).await?;
+            anyhow::ensure!(unwritten.is_empty(), "some mirrored keys couldn't be written");
+        }
+        Ok(())
+    }
+
+    /// The values of rows. Of a key that only fits a template's text, nothing says that it ever had one.
+    async fn read_rows<'a>(&self, items: &[Item<'a>]) -> Result<Vec<(Item<'a>, Cached)>> {
+        let source = &self.actions.source;
+        let present = self.actions.cache.read_present(&self.actions.plan, items).await?;
+        let owners = source.owners(&present).await?;
+        let mut values = Vec::new();
+        for ((item, value), owner) in present.into_iter().zip(owners) {
+            let has_free_text = source.catalog.borrow().facts(item.origin.target).has_free_text();
+            let may_be_the_only_copy = has_free_text && source.plan.target(item.origin.target).rule.lookup.is_none();
+            match owner {
+                Owner::Foreign => {}
+                Owner::Rule | Owner::Unsure if may_be_the_only_copy => self.count(Tally::Unknown),
+                Owner::Row | Owner::Rule | Owner::Unsure => values.push((item, value)),
+            }
+        }
+        Ok(values)
+    }
+
+    async fn recheck(&self) -> Result<()> {
+        let (suspects, values) = self.suspects.take();
+        if !suspects.is_empty() {
+            tokio::time::sleep(SETTLING).await;
+        }
+        self.judge(suspects, Some(&values)).await
+    }
+
+    /// `suspected` is given for the second look.
+    async fn judge(&self, batch: Items, suspected: Option<&HashSet<u64>>) -> Result<()> {
+        let (actions, plan, items) = (self.actions, &*self.actions.plan, batch.iter().collect::<Vec<_>>());
+        for chunk in actions.cache.in_reads(&items) {
+            let present = self.read_rows(chunk).await?;
+            let judged = actions.source.judge(&present, false).await?;
+            let mut stale = Work::default();
+            for ((item, cached), judged) in present.iter().zip(judged) {
+                let identity = || fingerprint((item.name, cached.fingerprint()));
+                match &judged.verdict {
+                    Verdict::Fresh { .. } => self.count(Tally::Fresh),
+                    Verdict::Stale(_) if suspected.is_none() => {
+                        let (items, values) = &mut *self.suspects.borrow_mut();
+                        items.push(*item);
+                        values.insert(identity());
+                    }
+                    Verdict::Stale(Difference::RowIsGone)
+                        if actions.belong_to_others(plan.target(item.origin.target), &[*item]).await? == [true] => {}
+                    // A key that is being rewritten trails its row at any one look.
+                    Verdict::Stale(difference) if suspected.is_some_and(|values| values.contains(&identity())) => {
+                        say(format_args!(
+                            "{}: {}",
+                            printable(item.name),
+                            describe_difference(difference, self.options.values)
+                        ))?;
+                        stale.add_found(plan, item.origin, item.name);
+                        self.count(Tally::Stale);
+                    }
+                    _ => self.count(Tally::Unknown),
+                }
+            }
+            self.fix(&stale, Mode::Live).await?;
+        }
+        Ok(())
+    }
+}

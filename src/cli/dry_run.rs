@@ -1,0 +1,121 @@
+//! The end of the pipeline that prints actions instead of taking them. It never connects to Redis.
+
+use std::io::Write;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::config::Action;
+use crate::daemon::board::{Board, State};
+use crate::model::{Change, Position};
+use crate::mysql::log;
+use crate::mysql::reader::{Batch, Range, Reader};
+use crate::pipeline::actions::Source;
+use crate::rules::{Item, Origin, Work};
+use crate::template::{printable, split_field};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Options {
+    /// Print each change and its actions, and write nothing anywhere
+    #[arg(long)]
+    pub dry_run: bool,
+    /// With --dry-run, print one JSON object for each action
+    #[arg(long, requires = "dry_run")]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    rule: &'a str,
+    table: &'a str,
+    /// The change, or the reason for a sweep.
+    event: &'a str,
+    action: &'a str,
+    key: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    field: Option<&'a str>,
+}
+
+fn text(bytes: &[u8]) -> String {
+    str::from_utf8(bytes).map_or_else(|_| printable(bytes), str::to_owned)
+}
+
+impl Options {
+    /// `run --dry-run`: from the end of the log, until a signal.
+    pub async fn follow(&self, source: Source) -> Result<()> {
+        let terminated = crate::daemon::termination()?;
+        super::check_log_is_complete(&source, true).await?;
+        let (from, board) = (log::end(&source.db).await?, Board::new(source.plan.clone()));
+        // The real daemon may have the port.
+        drop(crate::http::serve(source.config.http.address()?, board.clone()).await);
+        board.set_state(State::Following);
+        tracing::info!(%from, "following, and only printing");
+        tokio::select! {
+            read = self.read(&source, from, None) => read,
+            () = terminated => Ok(()),
+        }
+    }
+
+    pub async fn read(&self, source: &Source, from: Position, range: Option<Range>) -> Result<()> {
+        let sink = async |batch: Batch| self.print(source, &batch.work).await;
+        Reader::new(&source.db, source.catalog.clone(), from, range).run(sink).await
+    }
+
+    pub async fn print(&self, source: &Source, work: &Work) -> Result<()> {
+        self.print_known(source, work)?;
+        source.look_up(&work.lookups, async |found| self.print_known(source, &found)).await
+    }
+
+    fn print_known(&self, source: &Source, work: &Work) -> Result<()> {
+        let (catalog, mut out) = (source.catalog.borrow(), Vec::new());
+        let mut print = |item: Item<'_>, event: &str, action: &str| {
+            let rule = &source.plan.target(item.origin.target).rule;
+            let table = item.origin.table.map_or(&rule.tables[0], |id| &catalog.names()[id as usize]).to_string();
+            if !self.json {
+                return writeln!(out, "{event} {}: {action} {}", printable(table.as_bytes()), printable(item.name));
+            }
+            let (key, field) = split_field(item.name);
+            let line = Line {
+                rule: &rule.name,
+                table: &table,
+                event,
+                action,
+                key: &text(key),
+                field: field.map(text).as_deref(),
+            }
+            .to_json();
+            writeln!(out, "{line}")
+        };
+        let exact = work.deletes.iter().chain(work.refreshes.iter()).map(|item| (item, false));
+        for (item, is_scan) in exact.chain(work.patterns.iter().map(|item| (item, true))) {
+            let target = source.plan.target(item.origin.target);
+            let event = match item.origin.change {
+                Change::Insert => "insert",
+                Change::Update => "update",
+                Change::Delete => "delete",
+            };
+            let action = match target.rule.action {
+                _ if is_scan => "pattern",
+                Action::Delete => "delete",
+                Action::Refresh => "refresh",
+                Action::Mirror => "mirror",
+            };
+            print(item, event, action)?;
+        }
+        for (&id, sweep) in &work.sweeps.0 {
+            print(
+                Item::named(Origin::of(id), &source.plan.target(id).template.glob()),
+                &sweep.reason.label(),
+                "sweep",
+            )?;
+        }
+        Ok(std::io::stdout().write_all(&out)?)
+    }
+}
+
+impl Line<'_> {
+    fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("plain data")
+    }
+}

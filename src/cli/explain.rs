@@ -1,0 +1,92 @@
+//! `unstale explain`: one key's rule, row and verdict.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+
+use anyhow::Result;
+
+use super::audit::describe_difference;
+use super::{ConfigFile, say, with_cache};
+use crate::pipeline::actions::{Actions, Standing};
+use crate::rules::catalog::facts::Owner;
+use crate::rules::{Item, Items, Origin, Target};
+use crate::template::printable;
+use crate::value::Cached;
+use crate::value::judge::Verdict;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  unstale explain product:42 --values")]
+pub struct Options {
+    #[command(flatten)]
+    config: ConfigFile,
+    /// A key in Redis
+    key: OsString,
+    /// Show the values that differ
+    #[arg(long)]
+    values: bool,
+}
+
+pub async fn run(options: Options) -> Result<bool> {
+    let (actions, key) = (with_cache(options.config.source(&[]).await?).await?, options.key.as_bytes());
+    let owners: Vec<_> = actions.source.catalog.borrow().owners(key).iter().map(|target| target.id).collect();
+    if owners.is_empty() {
+        let why = match actions.plan.candidates(key).next() {
+            _ if actions.plan.is_protected(key) => "it is protected, and is never touched".into(),
+            Some(near) => format!(
+                "no rule covers it; it starts like `{}` of rule {}, but doesn't fit that template's columns",
+                near.template.text, near.rule.name
+            ),
+            None => "no rule covers it".into(),
+        };
+        say(format_args!("{}: {why}", printable(key)))?;
+    }
+    for target in owners.iter().map(|&id| actions.plan.target(id)) {
+        say(format_args!("rule:  {} ({})", target.rule.name, target.template.text))?;
+        if target.has_field {
+            let each = async |fields: Items| {
+                for field in fields.iter() {
+                    say(format_args!("name:  {}", printable(field.name)))?;
+                    explain(&actions, target, field.name, options.values).await?;
+                }
+                Ok(())
+            };
+            actions.fields_of(target, key, each).await?;
+        } else {
+            explain(&actions, target, key, options.values).await?;
+        }
+    }
+    Ok(!owners.is_empty())
+}
+
+async fn explain(actions: &Actions, target: &Target, name: &[u8], values: bool) -> Result<()> {
+    let item = Item::named(Origin::of(target.id), name);
+    let cached = actions.cache.read(&actions.plan, &[item]).await?.remove(0);
+    if cached != Cached::Absent && actions.source.owners(&[(item, cached.clone())]).await? == [Owner::Foreign] {
+        return say("value: somebody else's: it has no row, so no sweep takes it");
+    }
+    let judged = actions.source.judge(&[(item, cached.clone())], true).await?.remove(0);
+    let known = actions.source.catalog.borrow().values_of(target, name).unwrap_or_default();
+    let tests = target
+        .template
+        .columns
+        .iter()
+        .zip(known)
+        .map(|(column, value)| format!("{column} = {}", printable(&value.unwrap_or_default())));
+    let (tests, tables) = (
+        tests.collect::<Vec<_>>().join(" and "),
+        target.rule.tables.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
+    );
+    say(match &judged.row {
+        Standing::In { table, .. } => format!("row:   {table} where {tests}"),
+        Standing::Gone => format!("row:   none in {tables} where {tests}"),
+        Standing::Unread if tests.is_empty() => format!("row:   the key doesn't lead back to one row of {tables}"),
+        Standing::Unread => format!("row:   whatever in {tables} gives {tests}"),
+    })?;
+    say(match &judged.verdict {
+        _ if cached == Cached::Absent => "value: not cached".into(),
+        Verdict::Fresh { .. } => "value: fresh".into(),
+        Verdict::Stale(difference) => format!("value: stale: {}", describe_difference(difference, values)),
+        Verdict::Unknown => "value: unknown: it can't be compared with a row, field by field".into(),
+        Verdict::Lease => "value: a lease: a reader is loading it".into(),
+    })
+}

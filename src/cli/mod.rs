@@ -1,0 +1,200 @@
+//! The command line. Results go to standard output, and logs and errors to standard error.
+
+mod audit;
+mod backfill;
+mod check;
+mod dry_run;
+mod explain;
+mod init;
+mod replay;
+mod status;
+
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::rc::Rc;
+
+use anyhow::Result;
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use tracing::level_filters::LevelFilter;
+
+use crate::config::Config;
+use crate::daemon::checkpoint_file::CheckpointFile;
+use crate::model::error::{describe, needs_person};
+use crate::mysql::{Db, fitness, schema};
+use crate::pipeline::actions::{Actions, Source};
+use crate::redis::{Cache, Locator};
+use crate::rules::Plan;
+
+/// `EX_CONFIG` of sysexits.h.
+const NEEDS_PERSON: u8 = 78;
+
+/// Keeps Redis fresh from the MySQL or MariaDB binlog.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Examples:
+  unstale init --mysql mysql://unstale:secret@db --redis redis://cache > config.yaml
+  unstale check
+  unstale run
+  unstale replay --since 2h
+  unstale explain product:42
+
+Exit codes: 0 fine; 1 a problem was found, or the command failed; 2 a wrong command line;
+78 the config, the grants or a server's settings need a person."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[arg(long, global = true, env = "UNSTALE_LOG_FORMAT", default_value = "text", ignore_case = true)]
+    log_format: LogFormat,
+    /// One of off, error, warn, info and debug
+    #[arg(long, global = true, env = "UNSTALE_LOG_LEVEL", default_value = "info", value_name = "LEVEL")]
+    log_level: LevelFilter,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Follow the binlog and keep the cache fresh. SIGHUP reloads the config
+    #[command(after_help = "Examples:\n  unstale run -c /etc/unstale/config.yaml\n  unstale run --dry-run --json")]
+    Run {
+        #[command(flatten)]
+        config: ConfigFile,
+        #[command(flatten)]
+        dry_run: dry_run::Options,
+    },
+    /// Apply a stretch of the log again, or backfill from a table
+    Replay(replay::Options),
+    /// Compare cached values with their rows, and list the stale keys
+    Audit(audit::Options),
+    /// Verify the config, the servers, the grants, the tables and the columns
+    Check(check::Options),
+    /// Print a config, with rules learnt from the keys in Redis
+    Init(init::Options),
+    /// Show a running daemon's state
+    Status(status::Options),
+    /// Name a key's rule and row, and say whether its value is fresh
+    Explain(explain::Options),
+    /// Print shell completions
+    #[command(after_help = "Examples:\n  unstale completions bash > /etc/bash_completion.d/unstale")]
+    Completions { shell: clap_complete::Shell },
+    /// Print the JSON Schema of the config file, for editors
+    #[command(after_help = "Examples:\n  unstale schema > unstale.schema.json")]
+    Schema,
+}
+
+#[derive(Args)]
+struct ConfigFile {
+    /// The config file
+    #[arg(short = 'c', long = "config", env = "UNSTALE_CONFIG", default_value = "config.yaml", value_name = "FILE")]
+    path: PathBuf,
+}
+
+impl ConfigFile {
+    /// Connects to the source, for the rules with these names, or for all.
+    async fn source(&self, rules: &[String]) -> Result<Source> {
+        let config = Config::load(&self.path)?;
+        let plan = Rc::new(Plan::of(&config, rules)?);
+        let db = Db::connect_to_source(&config.mysql, None).await?;
+        // The daemon's checkpoint knows the keys of tables that are gone.
+        let saved = CheckpointFile::read(std::path::Path::new(&*config.checkpoint.file)).ok().flatten();
+        let known = saved.map(|checkpoint| checkpoint.known_keys(&plan)).unwrap_or_default();
+        let catalog = schema::catalog(&db, plan, &known).await?;
+        catalog.check_new_rules(&known)?;
+        Ok(Source::new(Rc::new(config), db, catalog))
+    }
+}
+
+async fn with_cache(source: Source) -> Result<Actions> {
+    let cache = Cache::connect(&Locator::new(&source.config.redis)).await?;
+    let actions = Actions::new(source, Rc::new(cache));
+    actions.find_peers().await?;
+    Ok(actions)
+}
+
+/// Fails unless the source's log shows every change that the rules need.
+async fn check_log_is_complete(source: &Source, needs_rows: bool) -> Result<()> {
+    let tables = source.catalog.borrow().followed_tables();
+    let mut problems = fitness::problems(&source.db, &tables).await?;
+    if needs_rows {
+        problems.extend(fitness::format_problem(&source.db));
+    }
+    fitness::refuse(&source.db, &problems)
+}
+
+/// Unlike `println!`, doesn't panic when the reader has gone.
+fn say(text: impl std::fmt::Display) -> Result<()> {
+    Ok(writeln!(std::io::stdout(), "{text}")?)
+}
+
+/// Says whether all was well.
+async fn run(command: Command) -> Result<bool> {
+    match command {
+        Command::Run { config, dry_run } if dry_run.dry_run => dry_run.follow(config.source(&[]).await?).await?,
+        Command::Run { config, .. } => crate::daemon::run(&config.path).await?,
+        Command::Replay(options) => return replay::run(options).await,
+        Command::Audit(options) => return audit::run(options).await,
+        Command::Check(options) => return check::run(options).await,
+        Command::Init(options) => init::run(options).await?,
+        Command::Status(options) => status::run(options).await?,
+        Command::Explain(options) => return explain::run(options).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "unstale", &mut script);
+            say(String::from_utf8_lossy(&script))?;
+        }
+        Command::Schema => say(serde_json::to_string_pretty(&schemars::schema_for!(Config))?)?,
+    }
+    Ok(true)
+}
+
+pub fn main() -> ExitCode {
+    let Cli { command, log_format, log_level } = Cli::parse();
+    let logs = tracing_subscriber::fmt()
+        .with_max_level(log_level)
+        .with_target(false)
+        .with_writer(std::io::stderr)
+        .log_internal_errors(false);
+    match log_format {
+        LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
+        LogFormat::Json => logs.json().flatten_event(true).init(),
+    }
+    let result =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(|runtime| {
+            let result = tokio::task::LocalSet::new().block_on(&runtime, run(command));
+            // A disk that hangs must not keep the process.
+            runtime.shutdown_background();
+            result
+        });
+    match result {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error)
+            if error.chain().count() == 1
+                && error.downcast_ref().map(std::io::Error::kind) == Some(std::io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            match log_format {
+                LogFormat::Text => drop(writeln!(std::io::stderr(), "error: {}", describe(&error))),
+                LogFormat::Json => tracing::error!("{}", describe(&error)),
+            }
+            if needs_person(&error) { ExitCode::from(NEEDS_PERSON) } else { ExitCode::FAILURE }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_command_line_is_consistent() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
+}

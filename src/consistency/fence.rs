@@ -1,0 +1,170 @@
+//! The fence: a change that was cleared before some server showed it is cleared again once that server does.
+//!
+//! Memory is capped. Past the cap the oldest keys are dropped for their stretch of the log, which is read again when
+//! every server shows it.
+
+use std::collections::VecDeque;
+
+use super::Millis;
+use super::ticket::Ticket;
+use crate::model::{ReadCommits, VisibleCommits};
+use crate::rules::Work;
+
+const MOST_BYTES: usize = 4 << 20;
+/// What an entry takes beside its keys.
+const ENTRY_BYTES: usize = 1024;
+/// Refreshes and sweeps wait this long for the source before they go ahead, to be done again later.
+const PATIENCE: Millis = 500;
+
+struct Waiting {
+    work: Work,
+    reach: ReadCommits,
+    ticket: Ticket,
+    since: Millis,
+}
+
+struct Observed {
+    visible: VisibleCommits,
+    /// How many of the waiting entries it has been seen to show.
+    passed: usize,
+}
+
+/// What is to be done now.
+#[derive(Default)]
+pub struct Due {
+    pub work: Option<(Work, Ticket)>,
+    /// A stretch whose keys were dropped.
+    pub reread: Option<Ticket>,
+}
+
+pub struct Fence {
+    /// The source first.
+    servers: Vec<Observed>,
+    waiting: VecDeque<Waiting>,
+    /// How many entries have stopped waiting for the source.
+    impatient: usize,
+    bytes: usize,
+    dropped: Option<(ReadCommits, Ticket)>,
+}
+
+impl Fence {
+    pub fn new(replicas: usize) -> Self {
+        let servers = (0..=replicas).map(|_| Observed { visible: VisibleCommits::default(), passed: 0 }).collect();
+        Self { servers, waiting: VecDeque::new(), impatient: 0, bytes: 0, dropped: None }
+    }
+
+    /// If so before a batch is cleared, the batch needn't wait here.
+    pub fn is_visible(&self, reach: &ReadCommits) -> bool {
+        self.servers.iter().all(|server| server.visible.shows(reach))
+    }
+
+    /// Takes a batch whose deletes are done. Batches must come in the order of the log.
+    pub fn add(&mut self, work: Work, reach: ReadCommits, ticket: Ticket, now: Millis) {
+        self.bytes += work.size() + ENTRY_BYTES;
+        self.waiting.push_back(Waiting { work, reach, ticket, since: now });
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.bytes > MOST_BYTES
+    }
+
+    /// What has arrived, if this server isn't known to show it yet.
+    pub fn awaited(&self, server: usize) -> Option<&ReadCommits> {
+        let last = self.waiting.back().map(|last| &last.reach).or(self.dropped.as_ref().map(|(reach, _)| reach));
+        last.filter(|reach| !self.servers[server].visible.shows(reach))
+    }
+
+    /// Whether more than a second delete waits for the source, so that a user would notice a slow fence.
+    pub fn is_urgent(&self) -> bool {
+        self.waiting.range(self.servers[0].passed..).take(64).any(|entry| entry.work.waits_for_visibility())
+    }
+
+    pub fn observe(&mut self, server: usize, seen: VisibleCommits) {
+        let known = &mut self.servers[server].visible;
+        *known = VisibleCommits {
+            gtids: seen.gtids,
+            point: seen.point.max(known.point),
+            anonymous: seen.anonymous.max(known.anonymous),
+        };
+    }
+
+    pub fn next_wake(&self) -> Option<Millis> {
+        self.waiting.get(self.impatient).map(|entry| entry.since + PATIENCE)
+    }
+
+    pub fn take_due(&mut self, now: Millis) -> Due {
+        let mut due = Due::default();
+        let mut newly_passed = Vec::new();
+        for server in &mut self.servers {
+            let shown =
+                self.waiting.range(server.passed..).take_while(|entry| server.visible.shows(&entry.reach)).count();
+            newly_passed.push(server.passed..server.passed + shown);
+            server.passed += shown;
+        }
+        let done = self.servers.iter().map(|server| server.passed).min().unwrap_or(0);
+        let mut leaving = 0;
+        while let Some(entry) = self.waiting.get(leaving).filter(|_| leaving < done || self.bytes > MOST_BYTES) {
+            self.bytes -= entry.work.size() + ENTRY_BYTES;
+            leaving += 1;
+        }
+        let first = self.impatient.max(self.servers[0].passed);
+        let overdue = self.waiting.range(first..).take_while(|entry| entry.since + PATIENCE <= now).count();
+        self.impatient = (first + overdue).max(leaving);
+        newly_passed.push(first..self.impatient);
+
+        let mut indexes: Vec<_> = newly_passed.into_iter().flatten().collect();
+        indexes.sort_unstable();
+        indexes.dedup();
+        for entry in indexes.into_iter().map(|index| &self.waiting[index]) {
+            let (work, ticket) = due.work.get_or_insert_with(|| (Work::default(), entry.ticket.clone()));
+            work.append(&entry.work);
+            ticket.merge(&entry.ticket);
+        }
+        for Waiting { reach, mut ticket, .. } in self.waiting.drain(..leaving).skip(done) {
+            if let Some((_, earlier)) = &self.dropped {
+                ticket.merge(earlier);
+            }
+            self.dropped = Some((reach, ticket));
+        }
+        self.impatient -= leaving;
+        self.servers.iter_mut().for_each(|server| server.passed = server.passed.saturating_sub(leaving));
+        if self.dropped.as_ref().is_some_and(|(reach, _)| self.is_visible(reach)) {
+            due.reread = self.dropped.take().map(|(_, ticket)| ticket);
+        }
+        due
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::consistency::ticket::Holds;
+    use crate::model::{Position, VisibleCommits};
+    use crate::rules::{Item, Origin};
+
+    #[test]
+    fn a_dead_replica_costs_bounded_memory_and_loses_nothing() {
+        let (mut fence, holds, mut cleared_again) = (Fence::new(1), Holds::new(), 0);
+        let upto = |anonymous| VisibleCommits { anonymous, ..VisibleCommits::default() };
+        for nth in 1..=20_000 {
+            let (mut work, point) = (Work::default(), Point { file: 1, offset: nth });
+            work.deletes.push(Item::named(Origin::of(0), b"key"));
+            let from = holds.hold(Position { offset: nth, ..Position::default() });
+            fence.add(
+                work,
+                ReadCommits { point, anonymous: nth, ..ReadCommits::default() },
+                Ticket { from, to: point, unapplied: None, guarded: true },
+                0,
+            );
+            fence.observe(0, upto(nth));
+            cleared_again += fence.take_due(0).work.map_or(0, |(work, _)| work.deletes.len());
+            assert!(!fence.is_full());
+        }
+        assert_eq!(cleared_again, 20_000, "the source's visibility doesn't wait for the replica");
+        fence.observe(1, upto(20_000));
+        let Due { work: Some((work, _)), reread: Some(reread), .. } = fence.take_due(0) else {
+            panic!("nothing is due")
+        };
+        assert_eq!((reread.from.value().offset, reread.to.offset + work.deletes.len() as u64), (1, 20_000));
+    }
+}

@@ -1,0 +1,16 @@
+//! Bytes to events, rows and text, with no socket and no clock.
+//!
+//! Any input gives either a result or [`Malformed`]: nothing here panics, loops or allocates on a length that it has
+//! not checked against the bytes at hand.
+
+pub mod cell;
+mod cursor;
+pub mod event;
+pub mod inflate;
+mod number;
+pub mod progress;
+pub mod rows;
+pub mod table_map;
+mod temporal;
+
+pub use cursor::Malformed;

@@ -1,0 +1,210 @@
+//! Walks the rows of an event. It finds where each cell lies and decodes none of them.
+
+use super::Malformed;
+use super::cursor::{Cursor, Result};
+use super::table_map::{Encoding, Stored};
+use crate::model::Change;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Rows<'a> {
+    pub table_id: u64,
+    pub change: Change,
+    /// Whether foreign keys may have changed further rows that the log doesn't show.
+    pub cascades: bool,
+    pub columns: usize,
+    /// Bitmaps of the columns in each row's first and second image.
+    pub present: [&'a [u8]; 2],
+    pub data: &'a [u8],
+    pub partial_json: bool,
+    pub compressed: bool,
+}
+
+/// Where a value lies in the event's data.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Slot {
+    start: u32,
+    length: u32,
+}
+
+const ABSENT: Slot = Slot { start: u32::MAX, length: 0 };
+const NULL: Slot = Slot { start: u32::MAX, length: 1 };
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cell<'a> {
+    /// A minimal image left it out.
+    Absent,
+    Null,
+    Value(&'a [u8]),
+}
+
+/// One side of a changed row.
+#[derive(Clone, Copy)]
+pub struct Image<'a> {
+    data: &'a [u8],
+    slots: &'a [Slot],
+}
+
+impl<'a> Image<'a> {
+    #[inline]
+    pub fn cell(&self, column: usize) -> Cell<'a> {
+        match self.slots[column] {
+            ABSENT => Cell::Absent,
+            NULL => Cell::Null,
+            Slot { start, length } => Cell::Value(&self.data[start as usize..][..length as usize]),
+        }
+    }
+}
+
+impl<'a> Rows<'a> {
+    #[inline]
+    pub(super) fn read(mut body: Cursor<'a>, change: Change, has_extra: bool) -> Result<Self> {
+        const NO_FOREIGN_KEY_CHECKS: u64 = 2;
+        /// MySQL 9.6 and later set this where they log the rows of a cascade themselves.
+        const CASCADES_ARE_LOGGED: u64 = 0x10;
+        let id_and_flags = body.int(8)?;
+        if has_extra {
+            let length = body.int(2)?.saturating_sub(2);
+            body.take(length as usize)?;
+        }
+        let no_hidden_cascades = NO_FOREIGN_KEY_CHECKS | if has_extra { CASCADES_ARE_LOGGED } else { 0 };
+        let columns = body.packed()? as usize;
+        let first = body.take(columns.div_ceil(8))?;
+        let second = if change == Change::Update { body.take(first.len())? } else { first };
+        Ok(Self {
+            table_id: id_and_flags & ((1 << 48) - 1),
+            change,
+            cascades: id_and_flags >> 48 & no_hidden_cascades == 0,
+            columns,
+            present: [first, second],
+            data: body.0,
+            partial_json: false,
+            compressed: false,
+        })
+    }
+
+    /// Whether the rows of an update have this column in their new image.
+    pub fn has_written(&self, column: usize) -> bool {
+        column < self.columns && bit(self.present[1], column)
+    }
+
+    /// Calls `visit` with each row's only image, or with its images before and after an update.
+    #[inline]
+    pub fn walk(
+        &self,
+        layout: &[Stored],
+        slots: &mut Vec<Slot>,
+        mut visit: impl FnMut(Image<'_>, Option<Image<'_>>),
+    ) -> Result<()> {
+        if layout.len() != self.columns {
+            return Err(Malformed("rows don't fit their table map"));
+        }
+        slots.resize(2 * layout.len(), ABSENT);
+        let (first, second) = slots.split_at_mut(layout.len());
+        let counts = self.present.map(|bitmap| count_bits(bitmap, layout.len()));
+        let (data, mut rest) = (self.data, Cursor(self.data));
+        while !rest.0.is_empty() {
+            let left = rest.0.len();
+            self.image(&mut rest, layout, self.present[0], counts[0], first)?;
+            let mut after = None;
+            if self.change == Change::Update {
+                if self.partial_json && rest.packed()? & 1 == 1 {
+                    rest.take(layout.iter().filter(|column| column.encoding == Encoding::Json).count().div_ceil(8))?;
+                }
+                self.image(&mut rest, layout, self.present[1], counts[1], second)?;
+                after = Some(Image { data, slots: second });
+            }
+            if rest.0.len() == left {
+                return Err(Malformed("a row has no columns"));
+            }
+            visit(Image { data, slots: first }, after);
+        }
+        // An INSERT of nothing but defaults has an empty minimal image.
+        if data.is_empty() && counts[0] == 0 && self.change == Change::Insert {
+            first.fill(ABSENT);
+            visit(Image { data, slots: first }, None);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn image(
+        &self,
+        rest: &mut Cursor<'a>,
+        layout: &[Stored],
+        present: &[u8],
+        count: usize,
+        slots: &mut [Slot],
+    ) -> Result<()> {
+        let nulls = rest.take(count.div_ceil(8))?;
+        let (complete, mut nth) = (count == layout.len(), 0);
+        for (column, (stored, slot)) in layout.iter().zip(slots).enumerate() {
+            if !complete && !bit(present, column) {
+                *slot = ABSENT;
+                continue;
+            }
+            *slot = if bit(nulls, nth) {
+                NULL
+            } else {
+                let width = stored.width.into();
+                let length = if stored.prefixed { rest.prefixed(width) } else { rest.take(width) }?.len();
+                Slot { start: (self.data.len() - rest.0.len() - length) as u32, length: length as u32 }
+            };
+            nth += 1;
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+fn bit(bitmap: &[u8], index: usize) -> bool {
+    bitmap[index / 8] >> (index % 8) & 1 == 1
+}
+
+#[inline]
+fn count_bits(bitmap: &[u8], bits: usize) -> usize {
+    let (whole, part) = bitmap.split_at(bits / 8);
+    let part = part.first().map_or(0, |byte| byte & ((1 << (bits % 8)) - 1));
+    whole.iter().chain([&part]).map(|byte| byte.count_ones() as usize).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn bitmap(bits: impl Iterator<Item = bool>) -> Vec<u8> {
+        let bits: Vec<_> = bits.collect();
+        bits.chunks(8).map(|chunk| chunk.iter().rev().fold(0, |byte, &bit| byte << 1 | u8::from(bit))).collect()
+    }
+
+    proptest! {
+        #![proptest_config(crate::fixtures::seeded())]
+        #[test]
+        fn cells_come_back_and_a_cut_row_is_an_error(
+            columns in vec((any::<bool>(), 0..3u8, vec(any::<u8>(), 0..9)), 1..40).prop_filter("a column", |c| c[0].1 > 0),
+        ) {
+            let layout: Vec<_> = columns.iter().map(|(prefixed, _, value)| {
+                Stored { encoding: Encoding::Bytes, width: if *prefixed { 1 } else { value.len() as u8 }, prefixed: *prefixed }
+            }).collect();
+            let cells: Vec<_> =
+                columns.iter().map(|(_, state, value)| [Cell::Absent, Cell::Null, Cell::Value(value)][*state as usize]).collect();
+            let present = bitmap(cells.iter().map(|cell| *cell != Cell::Absent));
+            let mut data = bitmap(cells.iter().filter(|cell| **cell != Cell::Absent).map(|cell| *cell == Cell::Null));
+            for (prefixed, _, value) in columns.iter().filter(|column| column.1 == 2) {
+                data.extend(prefixed.then_some(value.len() as u8).iter().chain(value));
+            }
+            let body = [&[0; 8][..], &[layout.len() as u8], &present, &data, &data].concat();
+            let rows = Rows::read(Cursor(&body), Change::Delete, false).unwrap();
+            let mut seen = 0;
+            rows.walk(&layout, &mut Vec::new(), |image, _| {
+                assert_eq!((0..cells.len()).map(|column| image.cell(column)).collect::<Vec<_>>(), cells);
+                seen += 1;
+            }).unwrap();
+            prop_assert_eq!(seen, 2);
+            let cut = Rows { data: &rows.data[..rows.data.len() - 1], ..rows };
+            prop_assert!(data.len() == 1 || cut.walk(&layout, &mut Vec::new(), |_, _| ()).is_err());
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Questions about the log as a whole: where does it end, and is it the one that we read before?
+
+use anyhow::{Context, Result, anyhow, bail};
+
+use super::binlog::event::{Header, ROTATE, fingerprint};
+use super::db::PATIENCE;
+use super::dump::{CANNOT_SEND, Dump, From};
+use super::{Db, text};
+use crate::model::error::{LogLost, NeedsPerson, mysql_code};
+use crate::model::gtid::GtidSet;
+use crate::model::{Anchor, Point, Position};
+
+const FIRST_EVENT: u32 = 4;
+/// A file that is larger than this wasn't begun within the last second, so its first event tells it from others.
+const SHORT_FILE: u64 = 4 << 20;
+
+pub async fn end_point(db: &Db) -> Result<(String, u64)> {
+    let status = db.query(db.server.log_status()).await?;
+    let row = status
+        .first()
+        .ok_or_else(|| NeedsPerson("the binlog is off; start the server with log_bin in its config".into()))?;
+    Ok((text(&row[0]).into(), text(&row[1]).parse()?))
+}
+
+pub async fn gtids(db: &Db, variable: &str) -> Result<GtidSet> {
+    db.value(&format!("SELECT @@GLOBAL.{variable}")).await?.parse().map_err(|why: String| anyhow!(why))
+}
+
+/// The position after all that is committed now.
+pub async fn end(db: &Db) -> Result<Position> {
+    // The GTIDs come first, so that none of them lies behind the offset.
+    let gtids = match db.server.is_mariadb {
+        true => Some(gtids(db, "gtid_binlog_pos").await?),
+        false if db.value("SELECT @@GLOBAL.gtid_mode").await? == "ON" => Some(gtids(db, "gtid_executed").await?),
+        false => None,
+    };
+    let (file, offset) = end_point(db).await?;
+    Ok(Position { server: db.server.id.clone(), file: file.into(), offset, gtids, ..Position::default() })
+}
+
+/// As `end`, with an anchor, for a position that is going to be saved.
+pub async fn anchored_end(db: &Db) -> Result<Position> {
+    let end = end(db).await?;
+    let until = if end.offset < SHORT_FILE { end.offset } else { 0 };
+    Ok(Position { anchor: Some(event_reaching(db, &end.file, FIRST_EVENT, until).await?.0), ..end })
+}
+
+/// Reads from `offset` to the first event that ends at `until` or later.
+async fn event_reaching(db: &Db, file: &str, offset: u32, until: u64) -> Result<(Anchor, Header)> {
+    let reading = async {
+        let mut dump = Dump::open(db, From::Offset(file, offset)).await?;
+        loop {
+            while let Some(raw) = dump.next_event()? {
+                let header = Header::read(raw)?;
+                // A heartbeat says that there are no more events.
+                if (header.is_in_file() && u64::from(header.end) >= until) || header.is_heartbeat() {
+                    return anyhow::Ok((
+                        Anchor { offset: header.end.saturating_sub(header.size), fingerprint: fingerprint(raw) },
+                        header,
+                    ));
+                }
+            }
+            dump.fill(PATIENCE).await?;
+        }
+    };
+    reading.await.with_context(|| db.side())
+}
+
+/// Each file's name and size, oldest first.
+pub async fn files(db: &Db) -> Result<Vec<(String, u64)>> {
+    db.query("SHOW BINARY LOGS").await?.iter().map(|row| Ok((text(&row[0]).into(), text(&row[1]).parse()?))).collect()
+}
+
+/// Fails with [`LogLost`] unless this server's log holds everything that was read up to `seen`.
+pub async fn verify(db: &Db, seen: &Position, end: &Position) -> Result<()> {
+    if let (Some(ours), Some(theirs)) = (&seen.gtids, &end.gtids) {
+        let has_all = match db.server.is_mariadb {
+            true => ours.is_within_state(&db.value("SELECT @@GLOBAL.gtid_binlog_state").await?),
+            // What the server has logged but not yet committed is ours already, and the anchor vouches for it.
+            false => {
+                theirs.contains(ours) || (seen.server == end.server && seen.anchor.is_some() && seen.file == end.file)
+            }
+        };
+        if !has_all {
+            bail!(LogLost(format!("the server lacks some of the transactions that were seen, {ours}")));
+        } else if seen.server != end.server {
+            return Ok(());
+        }
+    } else if seen.server != end.server {
+        bail!(LogLost("it is another server's, and without GTIDs the two can't be lined up".into()));
+    }
+    let files = files(db).await?;
+    let is_purged = files.first().is_some_and(|(first, _)| Point::new(first, 0).file > seen.point().file);
+    match (files.iter().find(|(name, _)| **name == *seen.file), seen.anchor) {
+        (None, _) if is_purged && seen.gtids.is_some() && end.gtids.is_some() => Ok(()),
+        (None, _) => bail!(LogLost(format!("the server no longer has {}", seen.file))),
+        (Some((_, size)), _) if *size < seen.offset => bail!(LogLost(format!("{} is shorter than it was", seen.file))),
+        (Some(_), None) => Ok(()),
+        (Some(_), Some(anchor)) => match event_reaching(db, &seen.file, anchor.offset, 0).await {
+            Ok((found, _)) if found.fingerprint == anchor.fingerprint => Ok(()),
+            Err(error) if mysql_code(&error) != Some(CANNOT_SEND) => Err(error),
+            _ => bail!(LogLost(format!("{} is not the file that it was", seen.file))),
+        },
+    }
+}
+
+/// Where a stream begins that is to go on from this position.
+pub(super) fn dump_from<'a>(position: &'a Position, end: &Position) -> Result<From<'a>> {
+    match &position.gtids {
+        Some(gtids) if end.gtids.is_some() => Ok(From::After(gtids)),
+        _ => {
+            let offset = position.offset.try_into().map_err(|_| LogLost("no server sends from past 4 GB".into()))?;
+            Ok(From::Offset(&position.file, offset))
+        }
+    }
+}
+
+/// Fails with [`LogLost`] if the log has been purged past this position.
+pub async fn verify_start(db: &Db, position: &Position, end: &Position) -> Result<()> {
+    let asking = async {
+        let mut dump = Dump::open(db, dump_from(position, end)?).await?;
+        loop {
+            // A server may name a file before it finds that it can't send it.
+            while let Some(raw) = dump.next_event()? {
+                if Header::read(raw)?.kind != ROTATE {
+                    return anyhow::Ok(());
+                }
+            }
+            dump.fill(3 * PATIENCE).await?;
+        }
+    };
+    match asking.await {
+        Err(error) if mysql_code(&error) == Some(CANNOT_SEND) => bail!(LogLost(error.to_string())),
+        asked => asked.with_context(|| db.side()),
+    }
+}
+
+/// The start of the last file that was begun before this time, in seconds since 1970.
+pub async fn start_before(db: &Db, time: f64) -> Result<Position> {
+    let files = files(db).await?;
+    for (file, _) in files.iter().rev() {
+        let begun = event_reaching(db, file, FIRST_EVENT, 0).await?.1.timestamp;
+        if f64::from(begun) + 1.0 <= time + db.skew || Point::new(file, 0).file == 1 {
+            return Ok(Position {
+                server: db.server.id.clone(),
+                file: file.as_str().into(),
+                offset: FIRST_EVENT.into(),
+                ..Position::default()
+            });
+        }
+    }
+    bail!(LogLost(format!("its oldest file, {}, begins after that time", files.first().map_or("", |first| &first.0))))
+}

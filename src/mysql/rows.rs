@@ -1,0 +1,256 @@
+//! Reads rows as the text that SELECT prints, many to a round trip, with all row data as bound parameters.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::db::PATIENCE;
+use super::{Db, SqlMode, text};
+use crate::model::error::mysql_code;
+use crate::model::{Column, Kind, Row, Table, Value, quote};
+use crate::sql::select::Select;
+use crate::telemetry::metrics::METRICS;
+
+/// The errors for a parameter that its column could never hold: a wrong character set, or no such date.
+const IMPOSSIBLE_VALUE: [u16; 8] = [1267, 1270, 1271, 1292, 1300, 1525, 3854, 3988];
+
+/// The column as text or a plain integer, so that one reading serves every type.
+pub(super) fn expression(column: &Column) -> String {
+    let name = quote(&column.name);
+    match column.kind {
+        Kind::Bit => format!("CAST({name} AS UNSIGNED)"),
+        Kind::Decimal { .. } | Kind::Float { .. } if column.declared.contains("zerofill") => {
+            format!("CONCAT({name} + 0)")
+        }
+        Kind::Decimal { .. } | Kind::Float { .. } | Kind::Year | Kind::Date => format!("CONCAT({name})"),
+        Kind::Time { .. } | Kind::DateTime { .. } | Kind::Timestamp { .. } => format!("CONCAT({name})"),
+        _ => name,
+    }
+}
+
+pub(super) fn exact_expression(column: &Column) -> String {
+    let name = quote(&column.name);
+    match column.kind {
+        Kind::Timestamp { .. } => format!("CONCAT(UNIX_TIMESTAMP({name}))"),
+        _ => format!("CONCAT({name} + 0e0)"),
+    }
+}
+
+pub(super) fn placeholder(column: &Column) -> &'static str {
+    if matches!(column.kind, Kind::Binary { .. }) { "UNHEX(?)" } else { "?" }
+}
+
+pub(super) fn parameter(column: &Column, value: &Value) -> mysql_async::Value {
+    let Some(bytes) = value else { return mysql_async::Value::NULL };
+    let number =
+        || text(value).parse::<i64>().map(Into::into).or_else(|_| text(value).parse::<u64>().map(Into::into)).ok();
+    match column.kind {
+        Kind::Binary { .. } => hex::encode(bytes).into(),
+        // As text, a large number would be compared as a double.
+        Kind::Int { .. } | Kind::Bit | Kind::Year => number().unwrap_or(mysql_async::Value::NULL),
+        _ => bytes.into(),
+    }
+}
+
+fn parameters<'a>(columns: &[&Column], tuples: impl Iterator<Item = &'a [Value]>) -> Vec<mysql_async::Value> {
+    tuples.flat_map(|tuple| columns.iter().zip(tuple).map(|(column, value)| parameter(column, value))).collect()
+}
+
+/// The start of a SELECT of some of a table's columns, and the rows that it gives.
+pub(super) struct Selection {
+    pub table: Rc<Table>,
+    places: Rc<[Option<usize>]>,
+    pub list: String,
+}
+
+impl Selection {
+    pub fn new(table: &Rc<Table>, wanted: &[usize]) -> Self {
+        let (mut places, mut list) = (vec![None; table.columns.len()], Vec::new());
+        for &column in wanted {
+            places[column] = Some(0);
+        }
+        for (column, place) in table.columns.iter().zip(&mut places).filter(|(_, place)| place.is_some()) {
+            *place = Some(list.len());
+            list.push(expression(column));
+            if column.has_inexact_text() {
+                list.push(exact_expression(column));
+            }
+        }
+        Self {
+            table: table.clone(),
+            places: places.into(),
+            list: if list.is_empty() { "1".into() } else { list.join(", ") },
+        }
+    }
+
+    pub fn rows(&self, rows: Vec<Vec<Value>>) -> impl Iterator<Item = Row> {
+        rows.into_iter().map(|values| Row { table: self.table.clone(), places: self.places.clone(), values })
+    }
+}
+
+fn equalities(columns: &[&Column]) -> String {
+    let tests: Vec<_> =
+        columns.iter().map(|column| format!("{} = {}", quote(&column.name), placeholder(column))).collect();
+    tests.join(" AND ")
+}
+
+fn is_impossible_value(error: &anyhow::Error) -> bool {
+    mysql_code(error).is_some_and(|code| IMPOSSIBLE_VALUE.contains(&code))
+}
+
+/// The rows in which the `key` columns hold one of these tuples.
+pub async fn matching(
+    db: &Db,
+    table: &Rc<Table>,
+    key: &[usize],
+    tuples: &[&[Value]],
+    wanted: &[usize],
+) -> Result<Vec<Row>> {
+    let (selection, mut rows) = (Selection::new(table, wanted), Vec::new());
+    let distinct = if table.is_unique(key) { "" } else { "DISTINCT" };
+    let key: Vec<_> = key.iter().map(|&column| &table.columns[column]).collect();
+    METRICS.row_reads.inc_by(tuples.len() as u64);
+    let mut chunks: Vec<_> = tuples.chunks(if key.len() == 1 { 1024 } else { 256 }).collect();
+    while let Some(chunk) = chunks.pop() {
+        // A few sizes, filled up with repeats, keep the number of prepared statements small.
+        let size = chunk.len().next_power_of_two();
+        let test = match &key[..] {
+            [column] => format!("{} IN ({})", quote(&column.name), vec![placeholder(column); size].join(",")),
+            columns => vec![format!("({})", equalities(columns)); size].join(" OR "),
+        };
+        let sql = format!("SELECT {distinct} {} FROM {} WHERE {test}", selection.list, table.name.quoted());
+        match db
+            .execute(SqlMode::Plain, &sql, &parameters(&key, chunk.iter().copied().cycle().take(size)), PATIENCE)
+            .await
+        {
+            Ok(found) => rows.extend(selection.rows(found)),
+            Err(error) if is_impossible_value(&error) => {
+                chunks.extend(chunk.chunks(chunk.len().div_ceil(2)).filter(|_| chunk.len() > 1));
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(rows)
+}
+
+/// A row for each tuple that has one, with the tuple's index. It is slower than `matching`, but it also tells which
+/// tuple a row belongs to when they are equal only by a collation.
+pub async fn matching_each(
+    db: &Db,
+    table: &Rc<Table>,
+    key: &[usize],
+    tuples: &[&[Value]],
+    wanted: &[usize],
+) -> Result<Vec<(usize, Row)>> {
+    let selection = Selection::new(table, wanted);
+    let key: Vec<_> = key.iter().map(|&column| &table.columns[column]).collect();
+    let (list, name, test) = (&selection.list, table.name.quoted(), equalities(&key));
+    let indexes: Vec<_> = (0..tuples.len()).collect();
+    let mut chunks: Vec<_> = in_powers_of_two(&indexes).collect();
+    let mut rows = Vec::new();
+    while let Some(chunk) = chunks.pop() {
+        let branches: Vec<_> =
+            (0..chunk.len()).map(|nth| format!("(SELECT {list}, {nth} FROM {name} WHERE {test} LIMIT 1)")).collect();
+        let bound = parameters(&key, chunk.iter().map(|&index| tuples[index]));
+        match db.execute(SqlMode::Plain, &branches.join(" UNION ALL "), &bound, PATIENCE).await {
+            Ok(mut found) => {
+                let branches: Vec<_> = found.iter_mut().map(|values| values.pop().flatten()).collect();
+                for (branch, row) in branches.iter().zip(selection.rows(found)) {
+                    rows.push((chunk[text(branch).parse::<usize>()?], row));
+                }
+            }
+            Err(error) if is_impossible_value(&error) && chunk.len() == 1 => {}
+            Err(error) if is_impossible_value(&error) => chunks.extend(chunk.chunks(chunk.len() / 2)),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(rows)
+}
+
+/// The first rows of a table, in no order.
+pub async fn some(db: &Db, table: &Rc<Table>, wanted: &[usize], count: usize) -> Result<Vec<Row>> {
+    let selection = Selection::new(table, wanted);
+    let sql = format!("SELECT {} FROM {} LIMIT {count}", selection.list, table.name.quoted());
+    Ok(selection.rows(db.execute(SqlMode::Plain, &sql, &[], PATIENCE).await?).collect())
+}
+
+/// A rule's own SELECT, and the columns that its parameters come from.
+pub struct BoundSelect<'a> {
+    pub select: &'a Select,
+    pub inputs: Vec<&'a Column>,
+    pub limit: Duration,
+}
+
+/// How many runs of a rule's SELECT share a round trip.
+pub const RUNS_PER_QUERY: usize = 64;
+
+impl BoundSelect<'_> {
+    fn text(&self) -> String {
+        self.select.text(|nth| placeholder(self.inputs[nth]))
+    }
+
+    async fn run(&self, db: &Db, sql: impl Fn(usize) -> String, tuples: &[&[Value]]) -> Result<Vec<Vec<Value>>> {
+        METRICS.row_reads.inc_by(tuples.len() as u64);
+        db.execute(SqlMode::Servers, &sql(tuples.len()), &parameters(&self.inputs, tuples.iter().copied()), self.limit)
+            .await
+    }
+
+    /// For each tuple, the one cell that the SELECT gives.
+    pub async fn cells(&self, db: &Db, tuples: &[&[Value]]) -> Result<Vec<Value>> {
+        let (cell, mut cells) = (format!("CONCAT(({}))", self.text()), Vec::new());
+        for chunk in in_powers_of_two(tuples) {
+            let rows = self.run(db, |count| format!("SELECT {}", vec![&*cell; count].join(", ")), chunk).await?;
+            cells.extend(rows.into_iter().next().context("a SELECT of cells gave no row")?);
+        }
+        Ok(cells)
+    }
+
+    /// Up to `most` rows of `results`, each with the index of the tuple that gave it.
+    pub async fn rows(
+        &self,
+        db: &Db,
+        results: &Rc<Table>,
+        wanted: &[usize],
+        tuples: &[&[Value]],
+        most: usize,
+    ) -> Result<Vec<(usize, Row)>> {
+        let (selection, text, mut rows, mut done) = (Selection::new(results, wanted), self.text(), Vec::new(), 0);
+        for chunk in in_powers_of_two(tuples) {
+            let branch = |nth| format!("SELECT {}, {nth} FROM ({text}) found", selection.list);
+            let sql =
+                |count| format!("{} LIMIT {most}", (0..count).map(branch).collect::<Vec<_>>().join(" UNION ALL "));
+            for row in selection.rows(self.run(db, sql, chunk).await?) {
+                rows.push((done + row.values.last().map_or("", self::text).parse::<usize>()?, row));
+            }
+            done += chunk.len();
+            if rows.len() >= most {
+                break;
+            }
+        }
+        Ok(rows)
+    }
+
+    /// The tables that the SELECT would read whole.
+    pub async fn full_scans(&self, db: &Db, tuple: &[Value]) -> Result<Vec<String>> {
+        let literal = |(column, value): (&&Column, &Value)| match parameter(column, value) {
+            mysql_async::Value::Bytes(_) => {
+                format!("_utf8mb4 X'{}'", hex::encode(value.as_deref().unwrap_or_default()))
+            }
+            number => number.as_sql(true),
+        };
+        let literals: Vec<_> = self.inputs.iter().zip(tuple).map(literal).collect();
+        let format = if db.server.is_mariadb { "" } else { "FORMAT=TRADITIONAL" };
+        let steps = db
+            .records(SqlMode::Servers, &format!("EXPLAIN {format} {}", self.select.text(|nth| &literals[nth])))
+            .await?;
+        let scans =
+            steps.iter().filter(|step| matches!(&*step["type"], "ALL" | "index") && step["possible_keys"].is_empty());
+        Ok(scans.map(|step| step["table"].clone()).filter(|table| !table.starts_with('<')).collect())
+    }
+}
+
+/// A rule's SELECT may be costly, so it isn't padded with repeats.
+fn in_powers_of_two<T>(mut items: &[T]) -> impl Iterator<Item = &[T]> {
+    std::iter::from_fn(move || items.split_off(..1 << items.len().min(RUNS_PER_QUERY).checked_ilog2()?))
+}

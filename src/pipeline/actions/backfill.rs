@@ -1,0 +1,283 @@
+//! Backfill from a table, in chunks of its primary key, with no lock and no long transaction.
+//!
+//! A change can slip between reading a row and creating its key, when the daemon has found nothing cached. So each
+//! chunk is read again after it is written, and what differs is mended.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use anyhow::{Result, bail};
+use foldhash::HashSet;
+use futures_util::{Stream, TryStreamExt, stream};
+
+use super::{Actions, Mode, OnWrite, Source};
+use crate::config::Action;
+use crate::model::{Change, Row, Table, Value};
+use crate::mysql::rows;
+use crate::mysql::walk::Walk;
+use crate::pipeline::pace::Pace;
+use crate::redis::{Outcome, Write};
+use crate::rules::{Item, Items, Origin, Rule, Target, Work, meets};
+use crate::template::copying;
+use crate::value::Cached;
+use crate::value::render::Renderer;
+
+const BYTES_PER_CHUNK: usize = 512 << 10;
+const ROWS_PER_CHUNK: usize = 1000;
+const CHUNKS_AT_ONCE: usize = 4;
+
+pub struct TableBackfill {
+    pub table: Rc<Table>,
+    pub rules: Vec<Rc<Rule>>,
+    walk: Walk,
+    most_rows: usize,
+}
+
+pub struct Chunk {
+    after: Option<Vec<Value>>,
+    pub rows: Vec<Row>,
+    /// Where to go on from, once this chunk and all before it are done.
+    pub cursor: Vec<Value>,
+}
+
+impl Source {
+    /// The columns that a rule needs of each row.
+    pub fn columns_for(&self, rule: &Rule, table: &Table) -> Vec<usize> {
+        let names = match self.catalog.borrow().lookup_of(rule) {
+            Some(lookup) => lookup.inputs(),
+            None => self.plan.targets_of(rule).iter().flat_map(|target| target.template.columns.clone()).collect(),
+        };
+        names.iter().filter_map(|name| table.find(name)).chain(rule.value_columns(table)).collect()
+    }
+
+    pub fn job(
+        &self,
+        table: Rc<Table>,
+        rules: Vec<Rc<Rule>>,
+        filter: Option<&str>,
+        most_rows: usize,
+    ) -> Result<TableBackfill> {
+        let wanted: Vec<_> = rules.iter().flat_map(|rule| self.columns_for(rule, &table)).collect();
+        let walk = Walk::new(&table, &wanted, filter, self.catalog.borrow().server.zone.clone())?;
+        Ok(TableBackfill { walk, table, rules, most_rows })
+    }
+
+    /// Chunks grow until they hold about the same number of bytes, whatever the rows' size.
+    pub fn chunks(&self, job: &TableBackfill, after: Option<Vec<Value>>) -> impl Stream<Item = Result<Chunk>> {
+        stream::try_unfold((after, job.most_rows.min(16)), move |(after, count)| async move {
+            let rows = job.walk.after(&self.db, after.as_deref(), count).await?;
+            let Some(cursor) = rows.last().map(|last| job.walk.cursor(last)) else { return Ok(None) };
+            let bytes: usize =
+                rows.iter().flat_map(|row| &row.values).map(|value| 8 + value.as_ref().map_or(0, Vec::len)).sum();
+            let next = (rows.len() * BYTES_PER_CHUNK / bytes).clamp(1, job.most_rows.min(4 * count));
+            Ok(Some((Chunk { after, rows, cursor: cursor.clone() }, (Some(cursor), next))))
+        })
+    }
+
+    /// What the rule does for those of the rows that meet its `when`, as if each had just been inserted.
+    pub fn work_for(&self, rule: &Rule, rows: &[Row], work: &mut Work) {
+        let included: Vec<_> = rows.iter().filter(|row| meets(&rule.when, row) != Some(false)).collect();
+        self.add_keys(rule, &included, work, |_| ());
+    }
+
+    /// `added` hears of each key's row.
+    pub fn add_keys<'r>(&self, rule: &Rule, rows: &[&'r Row], work: &mut Work, mut added: impl FnMut(&'r Row)) {
+        let Some(table) = rows.first().map(|row| &row.table) else { return };
+        let catalog = self.catalog.borrow();
+        let id = catalog.entry(&table.name).map(|entry| entry.id);
+        let origin = |target| Origin { target, table: id, change: Change::Insert };
+        if rule.lookup.is_some() {
+            let Some(lookup) = catalog.lookup_of(rule) else { return };
+            let Some(inputs) = table.find_all(&lookup.inputs()) else { return };
+            for row in rows {
+                _ = work.add_lookup(
+                    origin(rule.targets.start),
+                    lookup,
+                    inputs.len(),
+                    copying(|nth| row.get(inputs[nth])),
+                );
+            }
+            return;
+        }
+        for target in self.plan.targets_of(rule) {
+            let Some(columns) = table.find_all(&target.template.columns) else { continue };
+            for row in rows {
+                if work.add_filled(&self.plan, origin(target.id), |nth| row.get(columns[nth])) {
+                    added(row);
+                }
+            }
+        }
+    }
+
+    /// One for each of the rule's tables that has a primary key.
+    pub fn jobs_of(&self, rule: &Rc<Rule>) -> Vec<TableBackfill> {
+        let tables: Vec<_> = self.catalog.borrow().tables_of(rule).cloned().collect();
+        tables.into_iter().filter_map(|table| self.job(table, vec![rule.clone()], None, ROWS_PER_CHUNK).ok()).collect()
+    }
+
+    /// Hands `visit` the key that each row gives a template, a batch at a time.
+    pub async fn keys_of_rows(&self, target: &Target, mut visit: impl AsyncFnMut(Items) -> Result<()>) -> Result<()> {
+        /// A table with no primary key can be read only in one statement.
+        const MOST_ROWS_AT_ONCE: usize = 100_000;
+        let tables: Vec<_> = self.catalog.borrow().tables_of(&target.rule).cloned().collect();
+        for table in tables {
+            let Some(columns) = table.find_all(&target.template.columns) else { continue };
+            let keys_of = |rows: &[Row]| {
+                let mut keys = Items::default();
+                for name in rows.iter().filter_map(|row| target.template.fill(|nth| row.get(columns[nth]))) {
+                    keys.push(Item::named(Origin::of(target.id), &name));
+                }
+                keys
+            };
+            let zone = self.catalog.borrow().server.zone.clone();
+            let Ok(walk) = Walk::new(&table, &columns, None, zone) else {
+                visit(keys_of(&rows::some(&self.db, &table, &columns, MOST_ROWS_AT_ONCE).await?)).await?;
+                continue;
+            };
+            let job = TableBackfill { table, rules: Vec::new(), walk, most_rows: 10 * ROWS_PER_CHUNK };
+            let mut chunks = std::pin::pin!(self.chunks(&job, None));
+            while let Some(chunk) = chunks.try_next().await? {
+                visit(keys_of(&chunk.rows)).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Actions {
+    /// Tells `done` of each chunk in order, until it says `false`. Patterns, sweeps, and mirrored keys that couldn't be
+    /// written are added to `left`.
+    pub async fn backfill(
+        &self,
+        job: &TableBackfill,
+        after: Option<Vec<Value>>,
+        left: &mut Work,
+        on_write: OnWrite<'_>,
+        mut done: impl AsyncFnMut(&Chunk) -> Result<bool>,
+    ) -> Result<()> {
+        let (left, goes_on) = (RefCell::new(left), std::cell::Cell::new(true));
+        // Chunks that are under way are finished, since only then are they mended.
+        let chunks = self.source.chunks(job, after).try_take_while(|_| std::future::ready(Ok(goes_on.get())));
+        let filling = chunks.map_ok(|chunk| async { self.fill(job, &chunk, &left, on_write).await.map(|()| chunk) });
+        let mut filled = std::pin::pin!(filling.try_buffered(CHUNKS_AT_ONCE));
+        while let Some(chunk) = filled.try_next().await? {
+            goes_on.set(done(&chunk).await? && goes_on.get());
+        }
+        Ok(())
+    }
+
+    /// Gives each row of a mirror its key, and removes those of the rows that fail its conditions.
+    pub async fn fill_mirror(
+        &self,
+        rule: &Rc<Rule>,
+        left: &mut Work,
+        on_write: OnWrite<'_>,
+        walked: impl Fn(usize),
+    ) -> Result<()> {
+        let mut pace = Pace::new(self.source.config.sweep.rate);
+        for job in self.source.jobs_of(rule) {
+            let paced = async |chunk: &Chunk| {
+                walked(chunk.rows.len());
+                pace.after(chunk.rows.len()).await;
+                Ok(true)
+            };
+            self.backfill(&job, None, left, on_write, paced).await?;
+        }
+        Ok(())
+    }
+
+    async fn fill(
+        &self,
+        job: &TableBackfill,
+        chunk: &Chunk,
+        left: &RefCell<&mut Work>,
+        on_write: OnWrite<'_>,
+    ) -> Result<()> {
+        let mut work = Work::default();
+        let mut creators = Vec::new();
+        for rule in &job.rules {
+            if rule.action == Action::Delete || rule.lookup.is_some() {
+                self.source.work_for(rule, &chunk.rows, &mut work);
+                continue;
+            }
+            let is_live = |row: &&Row| meets(&rule.when, row) == Some(true) && meets(&rule.exists, row) == Some(true);
+            let (live, mut others): (Vec<_>, Vec<_>) = chunk.rows.iter().partition(is_live);
+            // Only a mirror answers for the keys of rows outside its `when`.
+            others.retain(|row| rule.action == Action::Mirror || meets(&rule.when, row) != Some(false));
+            self.add_if_cached(rule, &others, &mut work).await?;
+            if rule.query.is_some() {
+                self.source.add_keys(rule, &live, &mut work, |_| ());
+            } else if self.create(rule, &job.table, &live, &mut work).await? {
+                creators.push(rule);
+            }
+        }
+        self.finish(&work, left, on_write).await?;
+        self.source.look_up(&work.lookups, async |found| self.finish(&found, left, on_write).await).await?;
+        if creators.is_empty() {
+            return Ok(());
+        }
+        let again = job.walk.after(&self.source.db, chunk.after.as_deref(), chunk.rows.len()).await?;
+        if !again.iter().map(|row| &row.values).eq(chunk.rows.iter().map(|row| &row.values)) {
+            let unchanged: HashSet<_> = again.iter().map(|row| &row.values).collect();
+            let rows: Vec<_> = chunk.rows.iter().filter(|row| !unchanged.contains(&row.values)).cloned().collect();
+            let mut changed = Work::default();
+            for rule in creators {
+                self.source.work_for(rule, &rows, &mut changed);
+            }
+            let failed = self.refresh(&changed.refreshes, Mode::Mend, on_write).await?;
+            left.borrow_mut().refreshes.extend(failed.iter());
+        }
+        Ok(())
+    }
+
+    async fn add_if_cached(&self, rule: &Rule, rows: &[&Row], work: &mut Work) -> Result<()> {
+        let mut keys = Work::default();
+        self.source.add_keys(rule, rows, &mut keys, |_| ());
+        let items: Vec<_> = keys.refreshes.iter().collect();
+        for (item, is_cached) in items.iter().zip(self.cache.holds(&self.plan, &items).await?) {
+            if is_cached {
+                work.refreshes.push(*item);
+            }
+        }
+        Ok(())
+    }
+
+    /// Creates the keys that don't exist, and says whether there were any. The others are added to `work`.
+    async fn create(&self, rule: &Rule, table: &Table, rows: &[&Row], work: &mut Work) -> Result<bool> {
+        let renderer = Renderer::new(&rule.value, table, &self.source.catalog.borrow().server.zone);
+        let mut keys = Work::default();
+        let mut values = Vec::new();
+        self.source.add_keys(rule, rows, &mut keys, |row| values.push(renderer.render(row)));
+        let items: Vec<_> = keys.refreshes.iter().collect();
+        let write = |(&item, new)| Write { item, old: Cached::Absent, new, expiry: rule.expiry() };
+        let writes: Vec<_> = items.iter().zip(values).map(write).collect();
+        self.claim(rule, &items).await?;
+        let outcomes = self.cache.swap(&self.plan, &writes, self.deadline.get(), false).await?;
+        // The daemon tries again by itself; a command stops.
+        if self.deadline.get().is_none()
+            && let Some(why) = outcomes.iter().find_map(Outcome::refusal)
+        {
+            bail!("Redis refused a value: {why}");
+        }
+        let mut created = Vec::new();
+        for (item, outcome) in items.into_iter().zip(outcomes) {
+            if outcome == Outcome::Written { created.push(item) } else { work.refreshes.push(item) }
+        }
+        self.cache.announce(&self.plan, created.iter().copied()).await?;
+        Ok(!created.is_empty())
+    }
+
+    async fn finish(&self, work: &Work, left: &RefCell<&mut Work>, on_write: OnWrite<'_>) -> Result<()> {
+        self.cache.delete(&self.plan, work.deletes.iter()).await?;
+        let failed = self.refresh(&work.refreshes, Mode::Fill, on_write).await?;
+        let mut left = left.borrow_mut();
+        left.append(&Work {
+            refreshes: failed,
+            patterns: work.patterns.clone(),
+            sweeps: work.sweeps.clone(),
+            ..Work::default()
+        });
+        left.cap(&self.plan);
+        Ok(())
+    }
+}

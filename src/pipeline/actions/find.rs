@@ -1,0 +1,303 @@
+//! From keys to their rows, and to the values that a rule would write for them now.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use anyhow::Result;
+use foldhash::HashMap;
+
+use super::Source;
+use crate::config::Action;
+use crate::model::{Kind, Row, Table, TableName, Value, same_name};
+use crate::mysql::rows::{self, BoundSelect};
+use crate::rules::catalog::validate;
+use crate::rules::{Item, Rule, Target, meets};
+use crate::value::Cached;
+use crate::value::judge::Names;
+use crate::value::rewrite::{Old, Rewriter};
+
+#[derive(Clone)]
+pub enum Found<T> {
+    One(T),
+    /// The server takes the key's text for the row's, but the row's own key is spelt in another way.
+    Respelt(T),
+    /// The row is there, and fails the `when` of a rule that writes values.
+    Excluded,
+    /// There is no row, or it fails `exists`.
+    Gone,
+    /// The key doesn't lead to one row.
+    Unclear,
+}
+
+/// Something that is made once for each table.
+pub struct PerTable<T>(HashMap<TableName, T>);
+
+impl<T> Default for PerTable<T> {
+    fn default() -> Self {
+        Self(HashMap::default())
+    }
+}
+
+impl<T> PerTable<T> {
+    pub fn get(&mut self, table: &Table, make: impl FnOnce() -> T) -> &T {
+        if !self.0.contains_key(&table.name) {
+            self.0.insert(table.name.clone(), make());
+        }
+        &self.0[&table.name]
+    }
+}
+
+/// Some keys of one template, with the values that each is made of, if those are known and none is NULL.
+struct Sought<'a> {
+    target: &'a Target,
+    items: &'a [Item<'a>],
+    tuples: Vec<Option<Vec<Value>>>,
+}
+
+impl Source {
+    /// The values of a key's columns: those of the changed row, or else read back from the key.
+    pub(super) fn key_values(&self, target: &Target, item: &Item<'_>) -> Option<Vec<Value>> {
+        if item.packed_values.is_empty() {
+            self.catalog.borrow().values_of(target, item.name)
+        } else {
+            Some(item.values())
+        }
+    }
+
+    fn sought<'a>(&self, target: &'a Target, items: &'a [Item<'a>]) -> Sought<'a> {
+        let tuple = |item| self.key_values(target, item).filter(|values| values.iter().all(Option::is_some));
+        Sought { target, items, tuples: items.iter().map(tuple).collect() }
+    }
+
+    /// One table's rows for some of the keys, each with its key's index and whether it gives that very key.
+    async fn rows_in(
+        &self,
+        table: &Rc<Table>,
+        key: &[usize],
+        sought: &Sought<'_>,
+        indexes: &[usize],
+        wanted: &[usize],
+    ) -> Result<Vec<(usize, Row, bool)>> {
+        let tuples_of = |indexes: &[usize]| -> Vec<&[Value]> {
+            indexes.iter().map(|&index| sought.tuples[index].as_deref().unwrap_or_default()).collect()
+        };
+        let wanted = [key, wanted].concat();
+        let rows = rows::matching(&self.db, table, key, &tuples_of(indexes), &wanted).await?;
+        if rows.is_empty() {
+            return Ok(Vec::new());
+        }
+        // A key that comes twice, or that matches a row only by a collation, takes a question of its own.
+        let mut unmatched = Vec::new();
+        let mut by_name = HashMap::default();
+        for &index in indexes {
+            unmatched.extend(by_name.insert(sought.items[index].name, index));
+        }
+        let mut found = Vec::new();
+        for row in rows {
+            let name = sought.target.template.fill(|nth| row.get(key[nth])).unwrap_or_default();
+            found.extend(by_name.remove(&name[..]).map(|index| (index, row, true)));
+        }
+        if key.iter().any(|&column| matches!(table.columns[column].kind, Kind::Text { .. } | Kind::Enum(_))) {
+            unmatched.extend(by_name.into_values());
+        }
+        for (nth, row) in rows::matching_each(&self.db, table, key, &tuples_of(&unmatched), &wanted).await? {
+            let name = sought.target.template.fill(|nth| row.get(key[nth]));
+            found.push((unmatched[nth], row, name.as_deref() == Some(sought.items[unmatched[nth]].name)));
+        }
+        Ok(found)
+    }
+
+    /// For each key, whether any row gives it, whatever the rule's conditions say. `None` if that can't be asked.
+    pub(super) async fn have_rows(&self, target: &Target, items: &[Item<'_>]) -> Result<Vec<Option<bool>>> {
+        let sought = self.sought(target, items);
+        let tables: Vec<_> = self.catalog.borrow().tables_of(&target.rule).cloned().collect();
+        let keys: Option<Vec<_>> = tables.iter().map(|table| table.find_all(&target.template.columns)).collect();
+        let can_ask = target.rule.lookup.is_none() && !self.catalog.borrow().has_denied_table(&target.rule);
+        let Some(keys) = keys.filter(|keys| can_ask && !keys.contains(&Vec::new())) else {
+            return Ok(vec![None; items.len()]);
+        };
+        let mut answers: Vec<_> = sought.tuples.iter().map(|tuple| tuple.as_ref().map(|_| false)).collect();
+        for (table, key) in tables.iter().zip(&keys) {
+            let open: Vec<_> = (0..items.len()).filter(|&index| answers[index] == Some(false)).collect();
+            for (index, ..) in self.rows_in(table, key, &sought, &open, &[]).await? {
+                answers[index] = Some(true);
+            }
+        }
+        Ok(answers)
+    }
+
+    /// Each key's row, with the key's columns and those that `columns` asks for.
+    pub(super) async fn find_rows(
+        &self,
+        target: &Target,
+        items: &[Item<'_>],
+        columns: impl Fn(&Table) -> Vec<usize>,
+    ) -> Result<Vec<Found<Row>>> {
+        let rule = &target.rule;
+        let sought = self.sought(target, items);
+        let mut found = vec![Found::Unclear; items.len()];
+        let mut by_table = BTreeMap::<TableName, (Rc<Table>, Vec<usize>)>::new();
+        let mut anywhere = Vec::new();
+        for (index, item) in items.iter().enumerate().filter(|(index, _)| sought.tuples[*index].is_some()) {
+            found[index] = Found::Gone;
+            match self.catalog.borrow().likely_table(item.origin) {
+                Some(table) => match by_table.get_mut(&table.name) {
+                    Some((_, indexes)) => indexes.push(index),
+                    None => drop(by_table.insert(table.name.clone(), (table.clone(), vec![index]))),
+                },
+                None => anywhere.push(index),
+            }
+        }
+        // Where absence would be written down, a row that has moved to another shard must be found.
+        let must_be_sure = (rule.action == Action::Mirror || rule.missing.is_some())
+            && self.catalog.borrow().tables_of(rule).nth(1).is_some();
+        for (table, indexes) in by_table.values() {
+            self.search(table, &sought, indexes, &columns(table), &mut found).await?;
+            if must_be_sure {
+                anywhere.extend(indexes.iter().filter(|&&index| matches!(found[index], Found::Gone | Found::Excluded)));
+            }
+        }
+        if !anywhere.is_empty() {
+            let tables: Vec<_> = self.catalog.borrow().tables_of(rule).cloned().collect();
+            for table in &tables {
+                self.search(table, &sought, &anywhere, &columns(table), &mut found).await?;
+            }
+            if self.catalog.borrow().has_denied_table(rule) {
+                for index in anywhere {
+                    if matches!(found[index], Found::Gone) {
+                        found[index] = Found::Unclear;
+                    }
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    /// Adds what one table has for some of the keys to what was found so far.
+    async fn search(
+        &self,
+        table: &Rc<Table>,
+        sought: &Sought<'_>,
+        indexes: &[usize],
+        columns: &[usize],
+        found: &mut [Found<Row>],
+    ) -> Result<()> {
+        let rule = &sought.target.rule;
+        // A mirror's keys can't simply go, so it does what it still can.
+        let is_usable = rule.action == Action::Mirror || !self.catalog.borrow().is_broken_on(rule, &table.name);
+        let key = table.find_all(&sought.target.template.columns);
+        let Some(key) = key.filter(|key| is_usable && table.is_unique(key)) else {
+            for &index in indexes {
+                found[index] = Found::Unclear;
+            }
+            return Ok(());
+        };
+        let conditions = rule.exists.keys().chain(rule.when.keys()).filter_map(|name| table.find(name));
+        let wanted: Vec<_> = columns.iter().copied().chain(conditions).collect();
+        for (index, row, is_exact) in self.rows_in(table, &key, sought, indexes, &wanted).await? {
+            let here = by_conditions(rule, row, is_exact);
+            found[index] = match (std::mem::replace(&mut found[index], Found::Unclear), here) {
+                (Found::Gone, other) | (other, Found::Gone) => other,
+                (Found::Excluded, other) | (other, Found::Excluded) => other,
+                // Two shards have the key.
+                _ => Found::Unclear,
+            };
+        }
+        Ok(())
+    }
+
+    /// What the rule would put under each key now, in place of what it holds. `Absent` means that the key is to go.
+    pub(super) async fn find_values(
+        &self,
+        target: &Target,
+        items: &[Item<'_>],
+        cached: &[Cached],
+    ) -> Result<Vec<Found<Cached>>> {
+        let rule = &target.rule;
+        if rule.query.is_some() {
+            return self.run_query(target, items).await;
+        }
+        let olds: Vec<_> = cached.iter().map(|value| Old::new(rule, value)).collect();
+        let columns = |table: &Table| {
+            [rule.value_columns(table), Old::columns_of_all(&olds, &Names::new(table, &rule.value.rename))].concat()
+        };
+        let rows = self.find_rows(target, items, columns).await?;
+        let zone = self.catalog.borrow().server.zone.clone();
+        let mut rewriters = PerTable::default();
+        let mut values = Vec::new();
+        for (row, old) in rows.into_iter().zip(&olds) {
+            values.push(row.and_then(|row| {
+                Found::One(rewriters.get(&row.table, || Rewriter::new(rule, &row.table, &zone)).rewrite(old, &row))
+            }));
+        }
+        Ok(values)
+    }
+
+    /// What the rule's `value.query` gives for each key.
+    pub(super) async fn run_query(&self, target: &Target, items: &[Item<'_>]) -> Result<Vec<Found<Cached>>> {
+        let rule = &target.rule;
+        let Some(query) = &rule.query else { return Ok(vec![Found::Unclear; items.len()]) };
+        let own = self.catalog.borrow().tables_of(rule).next().cloned();
+        let Some(own) = own else {
+            return Ok(self.find_rows(target, items, |_| Vec::new()).await?.into_iter().map(Found::nothing).collect());
+        };
+        let tuples: Vec<Found<Vec<Value>>> = if validate::query_needs_row(target, &own) {
+            let tuple =
+                |row: Row| Found::One(query.parameters.iter().map(|name| row.named(name).map(Vec::from)).collect());
+            let rows = self.find_rows(target, items, |table| rule.value_columns(table)).await?;
+            rows.into_iter().map(|found| found.and_then(tuple)).collect()
+        } else {
+            let place = |name: &String| target.template.columns.iter().position(|column| same_name(column, name));
+            let tuple = |values: Vec<Value>| {
+                Found::One(query.parameters.iter().filter_map(place).map(|nth| values[nth].clone()).collect())
+            };
+            items.iter().map(|item| self.key_values(target, item).map_or(Found::Unclear, tuple)).collect()
+        };
+        let tables: Vec<_> = self.catalog.borrow().model(target).into_iter().cloned().chain([own]).collect();
+        let input = |name: &String| tables.iter().find_map(|table| Some(&table.columns[table.find(name)?]));
+        let Some(inputs) = query.parameters.iter().map(input).collect() else {
+            return Ok(vec![Found::Unclear; items.len()]);
+        };
+        let runs: Vec<_> = tuples.iter().filter_map(Found::get).map(Vec::as_slice).collect();
+        let statement = BoundSelect { select: query, inputs, limit: self.config.lookup.timeout.0 };
+        let mut cells = statement.cells(&self.db, &runs).await?.into_iter();
+        let mut next = |_| cells.next().flatten().map_or(Found::Gone, |cell| Found::One(Cached::Text(cell)));
+        Ok(tuples.into_iter().map(|tuple| tuple.and_then(&mut next)).collect())
+    }
+}
+
+fn by_conditions(rule: &Rule, row: Row, is_exact: bool) -> Found<Row> {
+    // A delete rule's `when` picks changes. It doesn't say which rows may be cached.
+    let is_included = if rule.action == Action::Delete { Some(true) } else { meets(&rule.when, &row) };
+    match (meets(&rule.exists, &row), is_included) {
+        (Some(false), _) => Found::Gone,
+        (_, Some(false)) => Found::Excluded,
+        (None, _) | (_, None) => Found::Unclear,
+        _ if is_exact => Found::One(row),
+        _ => Found::Respelt(row),
+    }
+}
+
+impl<T> Found<T> {
+    /// What the key leads to, however it is spelt.
+    pub fn get(&self) -> Option<&T> {
+        if let Self::One(one) | Self::Respelt(one) = self { Some(one) } else { None }
+    }
+
+    fn and_then<U>(self, next: impl FnOnce(T) -> Found<U>) -> Found<U> {
+        match self {
+            Self::One(one) => next(one),
+            Self::Respelt(one) => match next(one) {
+                Found::One(other) => Found::Respelt(other),
+                other => other,
+            },
+            Self::Excluded => Found::Excluded,
+            Self::Gone => Found::Gone,
+            Self::Unclear => Found::Unclear,
+        }
+    }
+
+    fn nothing<U>(self) -> Found<U> {
+        self.and_then(|_| Found::Unclear)
+    }
+}

@@ -1,0 +1,169 @@
+//! Judges cached values against their rows, for the guard, the fence, sweeps, `audit` and `explain`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+
+use super::Source;
+use super::find::{Found, PerTable};
+use crate::config::Action;
+use crate::model::error::{describe, is_mysql};
+use crate::model::{Reaction, Row, Table, TableName};
+use crate::rules::{Item, Target, TargetId};
+use crate::telemetry::report;
+use crate::value::Cached;
+use crate::value::judge::{self, Fields, Names, Verdict};
+use crate::value::rewrite::{Old, Rewriter};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// The row wasn't read, or the key leads to no single one.
+    Unread,
+    Gone,
+    /// `unlinked` if a foreign key may have set one of its columns to NULL.
+    In {
+        table: TableName,
+        unlinked: bool,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Judged {
+    pub verdict: Verdict,
+    pub row: Standing,
+}
+
+const UNKNOWN: Judged = Judged { verdict: Verdict::Unknown, row: Standing::Unread };
+
+impl Judged {
+    /// Whether a cascade may have made the value stale.
+    pub fn is_orphan(&self) -> bool {
+        !matches!(self.row, Standing::In { unlinked: false, .. }) && !matches!(self.verdict, Verdict::Fresh { .. })
+    }
+}
+
+fn nulled_columns(table: &Table) -> impl Iterator<Item = usize> {
+    let keys = table
+        .foreign_keys
+        .iter()
+        .filter(|key| key.on_delete == Reaction::SetNull || key.on_update == Reaction::SetNull);
+    keys.flat_map(|key| &key.columns).filter_map(|name| table.find(name))
+}
+
+impl Source {
+    /// Of the templates that could have given a key, one that can judge it, if any can.
+    pub fn best_owner(&self, key: &[u8]) -> Option<TargetId> {
+        let catalog = self.catalog.borrow();
+        let owners = catalog.owners(key);
+        let can_judge = |target: &&&Target| target.rule.query.is_some() || catalog.identifies_rows(target);
+        owners.iter().find(can_judge).or(owners.first()).map(|target| target.id)
+    }
+
+    /// `thorough` reads the row even for a value that can't be compared with it.
+    pub async fn judge(&self, values: &[(Item<'_>, Cached)], thorough: bool) -> Result<Vec<Judged>> {
+        let (mut judged, mut by_target) = (vec![UNKNOWN; values.len()], BTreeMap::<_, Vec<_>>::new());
+        for (nth, (item, _)) in values.iter().enumerate() {
+            by_target.entry(item.origin.target).or_default().push(nth);
+        }
+        for (target, members) in by_target {
+            let (target, group): (_, Vec<_>) =
+                (self.plan.target(target), members.iter().map(|&nth| (values[nth].0, &values[nth].1)).collect());
+            let verdicts = if target.rule.query.is_some() {
+                self.judge_by_query(target, &group).await?
+            } else {
+                self.judge_by_row(target, &group, thorough).await?
+            };
+            members.into_iter().zip(verdicts).for_each(|(nth, verdict)| judged[nth] = verdict);
+        }
+        values
+            .iter()
+            .zip(&mut judged)
+            .filter(|((_, cached), _)| cached.is_lease())
+            .for_each(|(_, judged)| judged.verdict = Verdict::Lease);
+        Ok(judged)
+    }
+
+    /// As `judge`, but while MySQL fails every value is unknown.
+    pub async fn judge_or_doubt(&self, values: &[(Item<'_>, Cached)], thorough: bool) -> Result<Vec<Judged>> {
+        match self.judge(values, thorough).await {
+            Err(error) if is_mysql(&error) => {
+                report("mysql", &describe(&error));
+                Ok(values
+                    .iter()
+                    .map(
+                        |(_, cached)| {
+                            if cached.is_lease() { Judged { verdict: Verdict::Lease, ..UNKNOWN } } else { UNKNOWN }
+                        },
+                    )
+                    .collect())
+            }
+            judged => judged,
+        }
+    }
+
+    async fn judge_by_query(&self, target: &Target, values: &[(Item<'_>, &Cached)]) -> Result<Vec<Judged>> {
+        let items: Vec<_> = values.iter().map(|(item, _)| *item).collect();
+        let judge = |((_, cached), found): (&(_, &Cached), _)| match found {
+            Found::One(Cached::Text(expected)) | Found::Respelt(Cached::Text(expected)) => {
+                Judged { verdict: judge::by_query(&target.rule, cached, Some(&expected)), ..UNKNOWN }
+            }
+            Found::Gone => Judged { verdict: judge::by_query(&target.rule, cached, None), row: Standing::Gone },
+            _ => UNKNOWN,
+        };
+        Ok(values.iter().zip(self.run_query(target, &items).await?).map(judge).collect())
+    }
+
+    async fn judge_by_row(
+        &self,
+        target: &Target,
+        values: &[(Item<'_>, &Cached)],
+        thorough: bool,
+    ) -> Result<Vec<Judged>> {
+        let (rule, mut judged) = (&target.rule, vec![UNKNOWN; values.len()]);
+        let model = {
+            let catalog = self.catalog.borrow();
+            catalog
+                .likely_table(values[0].0.origin)
+                .or(catalog.model(target))
+                .filter(|_| catalog.identifies_rows(target))
+                .cloned()
+        };
+        let Some(model) = model else { return Ok(judged) };
+        let model_names = Names::new(&model, &rule.value.rename);
+        let fields: Vec<_> = values.iter().map(|(_, cached)| Fields::of(cached, &model_names)).collect();
+        let is_worth_a_read =
+            |&nth: &usize| thorough || !fields[nth].is_empty() || (rule.missing.is_some() && !values[nth].1.is_lease());
+        let read: Vec<_> = (0..values.len()).filter(is_worth_a_read).collect();
+        let columns = |table: &Table| {
+            let names = Names::new(table, &rule.value.rename);
+            let spoken_of: BTreeSet<_> = Fields::columns_of_all(&fields, &names).chain(nulled_columns(table)).collect();
+            spoken_of.into_iter().chain(rule.value_columns(table)).collect()
+        };
+        let items: Vec<_> = read.iter().map(|&nth| values[nth].0).collect();
+        let found = self.find_rows(target, &items, columns).await?;
+        let zone = self.catalog.borrow().server.zone.clone();
+        let mut rewriters = PerTable::default();
+        for (nth, found) in read.into_iter().zip(found) {
+            let cached = values[nth].1;
+            let by_row =
+                |names: &Names, row: Option<&Row>| judge::by_row(rule, cached, &fields[nth], names, row, &zone);
+            judged[nth] = match found {
+                Found::One(row) | Found::Respelt(row) => {
+                    let rewriter = rewriters.get(&row.table, || Rewriter::new(rule, &row.table, &zone));
+                    let is_up_to_date = rule.action != Action::Delete
+                        && rewriter.rewrite(&Old::new(rule, cached), &row).fingerprint() == cached.fingerprint();
+                    let verdict = if is_up_to_date {
+                        Verdict::Fresh { whole: true }
+                    } else {
+                        by_row(&rewriter.names, Some(&row))
+                    };
+                    let unlinked = nulled_columns(&row.table).any(|column| row.get(column).is_none());
+                    Judged { verdict, row: Standing::In { table: row.table.name.clone(), unlinked } }
+                }
+                Found::Gone => Judged { verdict: by_row(&model_names, None), row: Standing::Gone },
+                Found::Excluded | Found::Unclear => UNKNOWN,
+            };
+        }
+        Ok(judged)
+    }
+}

@@ -1,0 +1,174 @@
+//! Whose a key is that was found in Redis: this rule's, a neighbouring rule's, another source's, or nobody's row.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use anyhow::Result;
+
+use super::find::Found;
+use super::{Actions, Source};
+use crate::config::Action;
+use crate::model::error::{describe, is_mysql};
+use crate::redis::marker;
+use crate::rules::catalog::facts::{Fit, Owner};
+use crate::rules::plan::identity;
+use crate::rules::{Item, Origin, Rule, Target};
+use crate::telemetry::report;
+use crate::value::Cached;
+use crate::value::judge::{Fields, Names, is_missing_marker};
+
+/// A source's name changes at each failover, and its keys are claimed anew long before this many more.
+const MOST_NAMES: usize = 8;
+
+impl Source {
+    /// Tells the keys of rows from others that only fit a template's free text. While MySQL fails, no key has a row.
+    pub async fn owners(&self, values: &[(Item<'_>, Cached)]) -> Result<Vec<Owner>> {
+        let mut owners = vec![Owner::Rule; values.len()];
+        let mut by_target = BTreeMap::<_, Vec<_>>::new();
+        for (index, (item, _)) in values.iter().enumerate() {
+            if self.catalog.borrow().facts(item.origin.target).has_free_text() {
+                by_target.entry(item.origin.target).or_default().push(index);
+            }
+        }
+        for (id, indexes) in by_target {
+            let target = self.plan.target(id);
+            let group: Vec<_> = indexes.iter().map(|&index| (values[index].0, &values[index].1)).collect();
+            let are_rows = match self.are_rows(target, &group).await {
+                Err(error) if is_mysql(&error) => {
+                    report("mysql", &describe(&error));
+                    vec![None; group.len()]
+                }
+                are_rows => are_rows?,
+            };
+            let catalog = self.catalog.borrow();
+            for ((index, (item, value)), is_row) in indexes.into_iter().zip(group).zip(are_rows) {
+                let fit = catalog.fit_of_name(target, item.name);
+                // The keys of a pattern may hold anything.
+                let value = if target.is_pattern { &Cached::Absent } else { value };
+                owners[index] = match is_row {
+                    Some(true) => Owner::Row,
+                    _ => catalog.facts(id).owner_without_row(&target.template, item.name, fit, value),
+                };
+            }
+        }
+        Ok(owners)
+    }
+
+    /// For each key, whether its value reads as a row, or else whether it has one. What is proved is remembered.
+    pub async fn are_rows(&self, target: &Target, values: &[(Item<'_>, &Cached)]) -> Result<Vec<Option<bool>>> {
+        let model = self.catalog.borrow().model(target).cloned();
+        let names = model.map(|table| Names::new(&table, &target.rule.value.rename)).unwrap_or_default();
+        let mut answers = vec![Some(true); values.len()];
+        let unread: Vec<_> = (0..values.len())
+            .filter(|&nth| !self.reads_as_row(target, &values[nth].0, values[nth].1, &names))
+            .collect();
+        let items: Vec<_> = unread.iter().map(|&nth| values[nth].0).collect();
+        for (nth, has_row) in unread.into_iter().zip(self.have_rows(target, &items).await?) {
+            answers[nth] = has_row;
+        }
+        let mut catalog = self.catalog.borrow_mut();
+        for ((item, value), _) in values.iter().zip(&answers).filter(|(_, answer)| **answer == Some(true)) {
+            if !value.is_lease() && !is_missing_marker(&target.rule, value) {
+                catalog.facts_mut(target.id).note_value(&target.template, item.name, value);
+            }
+        }
+        Ok(answers)
+    }
+
+    fn reads_as_row(&self, target: &Target, item: &Item<'_>, value: &Cached, names: &Names) -> bool {
+        if value.is_lease() || is_missing_marker(&target.rule, value) {
+            return true;
+        }
+        // A column's text is compared with the key's only where no filter has changed it.
+        let mut key = Vec::new();
+        target.template.readings(item.name, None, |texts| {
+            for (placeholder, &text) in
+                target.template.placeholders().zip(texts).filter(|(placeholder, _)| placeholder.keeps_text())
+            {
+                key.push((&*target.template.columns[placeholder.column], text));
+            }
+            true
+        });
+        Fields::of(value, names).reads_as_row(&key, names)
+    }
+}
+
+impl Actions {
+    /// Of keys that their rule would remove, those that must stay: a neighbouring rule has a row for them, or they
+    /// may be another source's share of a mirror.
+    pub async fn belong_to_others(&self, target: &Target, items: &[Item<'_>]) -> Result<Vec<bool>> {
+        let mut answers = vec![false; items.len()];
+        if let Some(our_names) = self.names_in_claims(&target.rule) {
+            for (index, claimant) in self.cache.claimants(items).await?.into_iter().enumerate() {
+                answers[index] = match claimant {
+                    Some(claimant) => !our_names.contains(&claimant),
+                    None => !items[index].is_from_row(),
+                };
+            }
+        }
+        for neighbour in target.neighbours.iter().map(|&id| self.plan.target(id)) {
+            let is_mirror = neighbour.rule.action == Action::Mirror;
+            // A row's own change is reason enough to remove a key that is merely cached.
+            let may_be_theirs = |&index: &usize| {
+                (is_mirror || !items[index].is_from_row())
+                    && self.source.catalog.borrow().fit_of_name(neighbour, items[index].name) != Fit::No
+            };
+            let indexes: Vec<_> = (0..items.len()).filter(may_be_theirs).collect();
+            let theirs: Vec<_> =
+                indexes.iter().map(|&index| Item::named(Origin::of(neighbour.id), items[index].name)).collect();
+            let have_rows: Vec<_> = if is_mirror {
+                let values = self.source.find_values(neighbour, &theirs, &vec![Cached::Absent; theirs.len()]).await?;
+                values.iter().map(|value| matches!(value, Found::One(_) | Found::Unclear)).collect()
+            } else {
+                self.source.have_rows(neighbour, &theirs).await?.into_iter().map(|has| has == Some(true)).collect()
+            };
+            for (index, has_row) in indexes.into_iter().zip(have_rows) {
+                answers[index] |= has_row;
+            }
+        }
+        Ok(answers)
+    }
+
+    /// The names under which this source has claimed a mirror's keys, today's last. `None` while it has no peers.
+    pub fn names_in_claims(&self, rule: &Rule) -> Option<Vec<String>> {
+        self.claim_names.borrow().get(&rule.index).cloned()
+    }
+
+    /// From now on the rule's keys are claimed as they are written. Says whether that is under a new name, so that
+    /// the keys which are there already need a fill to be claimed.
+    pub fn begin_claims(&self, rule: &Rule, earlier_names: &[String]) -> bool {
+        let tables: Vec<_> = rule.tables.iter().map(ToString::to_string).collect();
+        let name = identity::digest(&format!("{} {}", self.source.db.server.id, tables.join(",")));
+        let mut names = earlier_names[earlier_names.len().saturating_sub(MOST_NAMES)..].to_vec();
+        let is_new = names.last() != Some(&name);
+        if is_new {
+            names.push(name);
+        }
+        self.claim_names.borrow_mut().insert(rule.index, names);
+        is_new
+    }
+
+    /// Looks in the markers for other sources that mirror into the same keys, and gives the rules that now have some.
+    pub async fn find_peers(&self) -> Result<Vec<Rc<Rule>>> {
+        let mut alone: Vec<_> =
+            self.plan.mirrors().filter(|rule| self.names_in_claims(rule).is_none()).cloned().collect();
+        if alone.is_empty() {
+            return Ok(alone);
+        }
+        let markers = marker::read_all(&self.cache).await?;
+        let entries = || markers.iter().flat_map(|primary| &primary.entries);
+        alone.retain(|rule| entries().any(|entry| entry.is_peer_of(&self.plan, rule, &self.source.db.server.id)));
+        for rule in &alone {
+            self.begin_claims(rule, &[]);
+        }
+        Ok(alone)
+    }
+
+    /// Claims the keys that are about to be written, if the mirror has peers.
+    pub(super) async fn claim(&self, rule: &Rule, items: &[Item<'_>]) -> Result<()> {
+        match self.names_in_claims(rule).and_then(|mut names| names.pop()) {
+            Some(name) => self.cache.claim(items, &name).await,
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! Refresh and mirror: read the cached value, then the row, then write only if the key is unchanged.
+//!
+//! The value never comes from the log. So it is today's in a backlog, a replay or under a partial image, and it is
+//! never older than the value that it replaces.
+
+use anyhow::Result;
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::find::Found;
+use super::{Actions, OnWrite};
+use crate::config::Action;
+use crate::model::error::{describe, is_mysql};
+use crate::redis::{Outcome, Write};
+use crate::rules::{Expiry, Item, Items, Rule, Target};
+use crate::telemetry::report;
+use crate::value::Cached;
+
+/// After losing to other writers this often, the key is deleted instead.
+const ATTEMPTS: usize = 3;
+const CHUNKS_AT_ONCE: usize = 3;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    /// Only a mirror creates keys.
+    Live,
+    /// Every rule does. A key that is created is mended afterwards, since the daemon may have found it cold.
+    Fill,
+    /// Only values that differ are written.
+    Mend,
+}
+
+/// `None` if the key is to be left as it is.
+fn write<'a>(rule: &Rule, item: Item<'a>, old: Cached, found: Found<Cached>, mode: Mode) -> Option<Write<'a>> {
+    let is_mirror = rule.action == Action::Mirror;
+    let mut expiry = rule.expiry();
+    let new = match (found, &rule.missing) {
+        // A list or a set has nothing that a value could be written into.
+        (Found::One(_), _) if !is_mirror && old == Cached::Other => Cached::Absent,
+        (Found::One(value), _) => value,
+        (Found::Gone, Some(missing)) if old != Cached::Absent => {
+            expiry = missing.ttl.map_or(expiry, |ttl| Expiry::After(ttl.0));
+            Cached::Text(missing.value.as_bytes().into())
+        }
+        (Found::Unclear, _) if is_mirror => return None,
+        // Later changes give only the row's own spelling, so a value that is written here would never be kept up.
+        (Found::Respelt(value), _) if value == old && !item.is_from_row() => return None,
+        (Found::Respelt(_) | Found::Excluded | Found::Gone | Found::Unclear, _) => Cached::Absent,
+    };
+    let renews = mode != Mode::Mend && new != Cached::Absent;
+    (old != new || renews).then_some(Write { item, old, new, expiry })
+}
+
+/// The keys of one chunk that aren't done with.
+#[derive(Default)]
+struct Rest<'a> {
+    /// Somebody else wrote first.
+    contested: Vec<Item<'a>>,
+    created: Vec<Item<'a>>,
+    failed: Vec<Item<'a>>,
+}
+
+impl Actions {
+    /// Gives back the mirrored keys that couldn't be written, for the caller to try again.
+    pub async fn refresh(&self, items: &Items, mode: Mode, on_write: OnWrite<'_>) -> Result<Items> {
+        let unique = items.unique();
+        let chunks =
+            unique.chunk_by(|a, b| a.origin.target == b.origin.target).flat_map(|same| self.cache.in_reads(same));
+        let refreshing = stream::iter(chunks).map(|chunk| self.refresh_chunk(chunk, mode, on_write));
+        Ok(refreshing.buffer_unordered(CHUNKS_AT_ONCE).try_concat().await?.into_iter().collect())
+    }
+
+    /// Those of a mirror's keys that it should have and hasn't.
+    pub async fn missing_among(&self, items: &Items) -> Result<Items> {
+        let mut missing = Items::default();
+        let unique = items.unique();
+        for chunk in
+            unique.chunk_by(|a, b| a.origin.target == b.origin.target).flat_map(|same| self.cache.in_reads(same))
+        {
+            let are_cached = self.cache.holds(&self.plan, chunk).await?;
+            let absent: Vec<_> =
+                chunk.iter().zip(are_cached).filter(|(_, is_cached)| !is_cached).map(|(item, _)| *item).collect();
+            let target = self.plan.target(chunk[0].origin.target);
+            for (item, value) in
+                absent.iter().zip(self.source.find_values(target, &absent, &vec![Cached::Absent; absent.len()]).await?)
+            {
+                if matches!(value, Found::One(value) if value != Cached::Absent) {
+                    missing.push(*item);
+                }
+            }
+        }
+        Ok(missing)
+    }
+
+    async fn refresh_chunk<'a>(&self, chunk: &[Item<'a>], mode: Mode, on_write: OnWrite<'_>) -> Result<Vec<Item<'a>>> {
+        let (target, mut rest) = (self.plan.target(chunk[0].origin.target), Rest::default());
+        for item in chunk {
+            on_write(item.name, None);
+        }
+        let mut rounds = vec![(chunk.to_vec(), mode, 1)];
+        while let Some((items, mode, attempt)) = rounds.pop() {
+            let writes = self.writes(target, items, mode, &mut rest).await?;
+            self.commit(&target.rule, writes, &mut rest, on_write).await?;
+            let (contested, created) = (std::mem::take(&mut rest.contested), std::mem::take(&mut rest.created));
+            rounds.extend((mode == Mode::Fill && !created.is_empty()).then_some((created, Mode::Mend, 1)));
+            match attempt {
+                _ if contested.is_empty() => {}
+                ATTEMPTS => rest.failed.extend(contested),
+                _ => rounds.push((contested, mode, attempt + 1)),
+            }
+        }
+        if target.rule.action != Action::Mirror {
+            self.cache.delete(&self.plan, std::mem::take(&mut rest.failed).into_iter()).await?;
+        }
+        self.cache.announce(&self.plan, chunk.iter().copied()).await?;
+        Ok(rest.failed)
+    }
+
+    /// Reads the keys, and then the rows of those that are to be written.
+    async fn writes<'a>(
+        &self,
+        target: &Target,
+        open: Vec<Item<'a>>,
+        mode: Mode,
+        rest: &mut Rest<'a>,
+    ) -> Result<Vec<Write<'a>>> {
+        let (rule, is_mirror) = (&target.rule, target.rule.action == Action::Mirror);
+        let (mut items, mut olds) = (Vec::new(), Vec::new());
+        for (&item, old) in open.iter().zip(self.cache.read(&self.plan, &open).await?) {
+            match old {
+                _ if old.is_lease() && !is_mirror => rest.failed.push(item),
+                // The key is no hash, so it is somebody else's.
+                Cached::Other if target.has_field => {}
+                Cached::Absent if !is_mirror && mode != Mode::Fill => {}
+                old => {
+                    items.push(item);
+                    olds.push(old);
+                }
+            }
+        }
+        let deciding = async {
+            let found = self.source.find_values(target, &items, &olds).await?;
+            let is_spared = if is_mirror { self.spared(target, &items, &olds, &found).await? } else { Vec::new() };
+            anyhow::Ok((found, is_spared))
+        };
+        let (found, is_spared) = match deciding.await {
+            Err(error) if is_mysql(&error) => {
+                report("refresh", &format!("rule {}: {}", rule.name, describe(&error)));
+                rest.failed.append(&mut items);
+                return Ok(Vec::new());
+            }
+            decided => decided?,
+        };
+        let mut writes = Vec::new();
+        for (index, (old, found)) in olds.into_iter().zip(found).enumerate() {
+            if is_spared.get(index) != Some(&true) {
+                writes.extend(write(rule, items[index], old, found, mode));
+            }
+        }
+        Ok(writes)
+    }
+
+    /// For each of a mirror's keys, whether it has no row here and must stay all the same. The others' claims are
+    /// brought up to date.
+    async fn spared(
+        &self,
+        target: &Target,
+        items: &[Item<'_>],
+        olds: &[Cached],
+        found: &[Found<Cached>],
+    ) -> Result<Vec<bool>> {
+        let mut is_spared = vec![false; items.len()];
+        let is_shared = self.names_in_claims(&target.rule).is_some();
+        if !is_shared && target.neighbours.is_empty() {
+            return Ok(is_spared);
+        }
+        let mut with_row = Vec::new();
+        let mut without_row = Vec::new();
+        for (index, found) in found.iter().enumerate() {
+            match found {
+                Found::One(_) => with_row.push(items[index]),
+                Found::Respelt(_) | Found::Excluded | Found::Gone if olds[index] != Cached::Absent => {
+                    without_row.push(index)
+                }
+                _ => {}
+            }
+        }
+        self.claim(&target.rule, &with_row).await?;
+        let mut doomed: Vec<_> = without_row.iter().map(|&index| items[index]).collect();
+        let are_others = self.belong_to_others(target, &doomed).await?;
+        doomed.clear();
+        for (index, is_others) in without_row.into_iter().zip(are_others) {
+            is_spared[index] = is_others;
+            if is_shared && !is_others {
+                doomed.push(items[index]);
+            }
+        }
+        self.cache.drop_claims(&doomed).await?;
+        Ok(is_spared)
+    }
+
+    async fn commit<'a>(
+        &self,
+        rule: &Rule,
+        mut writes: Vec<Write<'a>>,
+        rest: &mut Rest<'a>,
+        on_write: OnWrite<'_>,
+    ) -> Result<()> {
+        let mut when_full = false;
+        while !writes.is_empty() {
+            // Before the write, whose echo may reach the guard ahead of its reply.
+            for write in &writes {
+                on_write(write.item.name, Some(write.new.fingerprint()));
+            }
+            let outcomes = self.cache.swap(&self.plan, &writes, self.deadline.get(), when_full).await?;
+            if let Some(why) = outcomes.iter().find_map(Outcome::refusal) {
+                report("refresh", &format!("rule {}: Redis refused a value: {why}", rule.name));
+            }
+            for (write, outcome) in std::mem::take(&mut writes).into_iter().zip(outcomes) {
+                let replaces = write.old != Cached::Absent;
+                match outcome {
+                    Outcome::Written => rule.metrics.refreshes.inc(),
+                    _ => on_write(write.item.name, None),
+                }
+                match outcome {
+                    Outcome::Written => rest.created.extend((!replaces).then_some(write.item)),
+                    Outcome::Changed => rest.contested.push(write.item),
+                    // A mirrored key can neither go nor stay as it is.
+                    Outcome::Refused(_) if rule.action == Action::Mirror && replaces && !when_full => {
+                        writes.push(write)
+                    }
+                    _ => rest.failed.push(write.item),
+                }
+            }
+            when_full = true;
+        }
+        Ok(())
+    }
+}

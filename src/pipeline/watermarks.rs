@@ -1,0 +1,127 @@
+//! How far the log has been read, applied, and finished with.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use foldhash::HashMap;
+use tokio::sync::Notify;
+
+use crate::consistency::checkpoint::Owed;
+use crate::consistency::ticket::{Hold, Holds, Ticket};
+use crate::model::{Point, Position};
+use crate::mysql::reader::Batch;
+use crate::telemetry::unix_time;
+
+pub struct Watermarks {
+    unfinished: Rc<Holds<Position>>,
+    pub(super) unapplied: Rc<Holds<f64>>,
+    /// Where the next batch's work would be read from again.
+    restart: RefCell<Hold<Position>>,
+    /// A restart must read the rows of a prepared XA transaction again.
+    prepared: RefCell<HashMap<String, Ticket>>,
+    /// For each rule's index and kind of work that it is owed, the number of the hold that ends with that work.
+    debts: RefCell<BTreeMap<(usize, Owed), u64>>,
+    at: Cell<Point>,
+    read_until: Cell<Option<f64>>,
+    pub(super) last_ddl: Cell<Point>,
+    advanced: Notify,
+}
+
+impl Watermarks {
+    pub fn new(from: Position) -> Self {
+        let (unfinished, (prepared, debts, at, read_until, last_ddl, advanced)) = (Holds::new(), Default::default());
+        let restart = unfinished.hold(from).into();
+        Self { unfinished, unapplied: Holds::new(), restart, prepared, debts, at, read_until, last_ddl, advanced }
+    }
+
+    /// For work that comes after all that has been read.
+    fn ticket(&self, committed: f64, guarded: bool) -> Ticket {
+        Ticket {
+            from: self.restart.borrow().clone(),
+            to: self.at.get(),
+            unapplied: Some(self.unapplied.hold(committed)),
+            guarded,
+        }
+    }
+
+    /// For work that is no part of applying a change.
+    pub(super) fn background_ticket(&self) -> Ticket {
+        Ticket { from: self.restart.borrow().clone(), to: self.at.get(), unapplied: None, guarded: false }
+    }
+
+    /// Gives the ticket for work that reading the log again wouldn't bring back.
+    pub(super) fn owe(&self, rule: usize, owed: Owed) -> Ticket {
+        let unapplied = self.unapplied.hold(unix_time());
+        let ticket =
+            Ticket { unapplied: Some(unapplied.clone()), guarded: owed == Owed::Sweep, ..self.background_ticket() };
+        // A sweep isn't over until the guard's window after it has closed.
+        let number = if owed == Owed::Sweep { ticket.from.number() } else { unapplied.number() };
+        self.debts.borrow_mut().insert((rule, owed), number);
+        ticket
+    }
+
+    /// Forgets the debts whose work is done. Work that is dropped lets go of its ticket too, so this is for a
+    /// pipeline that is running.
+    pub fn settle_debts(&self) {
+        self.debts.borrow_mut().retain(|(_, owed), debt| {
+            let oldest = match owed {
+                Owed::Sweep => self.unfinished.oldest_number(),
+                Owed::Fill => self.unapplied.oldest_number(),
+            };
+            oldest.is_some_and(|oldest| oldest <= *debt)
+        });
+    }
+
+    /// The most that the rule with this index is owed.
+    pub fn owed(&self, rule: usize) -> Option<Owed> {
+        [Owed::Sweep, Owed::Fill].into_iter().find(|&owed| self.debts.borrow().contains_key(&(rule, owed)))
+    }
+
+    /// Moves past a batch, and gives the ticket for its work.
+    pub(super) fn advance(&self, batch: &mut Batch, guarded: bool) -> Ticket {
+        let (own, mut prepared) =
+            (Ticket { to: batch.at, ..self.ticket(batch.committed, guarded) }, self.prepared.borrow_mut());
+        let mut ticket = own.clone();
+        batch.finished_xa.iter().filter_map(|xid| prepared.remove(xid)).for_each(|earlier| ticket.merge(&earlier));
+        for xid in &batch.head.open_xa {
+            if !prepared.contains_key(xid) {
+                prepared.insert(xid.clone(), own.for_guard());
+            }
+        }
+        self.restart.replace(self.unfinished.hold(std::mem::take(&mut batch.head)));
+        self.at.set(batch.at.max(self.at.get()));
+        self.read_until.set(Some(batch.read_until));
+        self.last_ddl.set(batch.last_ddl);
+        self.advanced.notify_waiters();
+        ticket
+    }
+
+    pub async fn reaching(&self, point: Point) {
+        while self.at.get() < point || self.read_until.get().is_none() {
+            self.advanced.notified().await;
+        }
+    }
+
+    /// How far the log is read, and up to what time. While only heartbeats come, only the time moves.
+    pub fn reading(&self) -> (Point, Option<f64>) {
+        (self.at.get(), self.read_until.get())
+    }
+
+    pub fn head(&self) -> Position {
+        self.restart.borrow().value()
+    }
+
+    /// The position before which everything is done.
+    pub fn checkpoint(&self) -> Position {
+        self.unfinished.oldest().expect("the watermarks holds one itself")
+    }
+
+    /// All that was committed before this time is applied; and whether nothing is waiting.
+    pub fn applied_until(&self) -> Option<(f64, bool)> {
+        match self.unapplied.oldest() {
+            Some(committed) => Some((committed, false)),
+            None => self.read_until.get().filter(|&time| time > 1e9).map(|time| (time, true)),
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The checkpoint's copy on each primary, which goes back in time when that primary's data does.
+//!
+//! It is a hash with one field for each source server and set of rules. A field is read before it is overwritten.
+
+use anyhow::{Result, anyhow, ensure};
+use redis::FromRedisValue;
+
+use super::keys::command;
+use super::{Cache, refusal};
+use crate::consistency::checkpoint::{Checkpoint, Markers};
+
+const MARKER: &str = "unstale:marker";
+
+pub async fn read_all(cache: &Cache) -> Result<Vec<Markers>> {
+    let mut all = Vec::new();
+    for (primary, node) in cache.primaries.iter().enumerate() {
+        let key = cache.key_on(primary, MARKER);
+        let [reply] = cache.run_on(&key, [command("HGETALL", key.as_bytes())]).await?;
+        let fields: Vec<(String, Vec<u8>)> = match refusal(&reply) {
+            Some("WRONGTYPE") => vec![Default::default()],
+            _ => FromRedisValue::from_redis_value(cache.accepted(reply)?)?,
+        };
+        let entries: Vec<_> = fields.iter().filter_map(|(_, stored)| Checkpoint::decode(stored).ok()).collect();
+        all.push(Markers { process: node.process(), has_unreadable: entries.len() < fields.len(), entries });
+    }
+    Ok(all)
+}
+
+/// Keeps one daemon's field up to date.
+pub struct Writer<'a> {
+    cache: &'a Cache,
+    /// For each primary, the key and the value that it was last given.
+    written: Vec<Option<(String, Vec<u8>)>>,
+    /// Fields that ours replaces.
+    superseded: Vec<String>,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(cache: &'a Cache, superseded: Vec<String>) -> Self {
+        Self { cache, written: vec![None; cache.primaries.len()], superseded }
+    }
+
+    /// Says whether a primary has lost its marker since it was last asked, and fails if one has gone back in time.
+    pub async fn find_losses(&mut self, field: &str) -> Result<bool> {
+        let mut has_lost = false;
+        for (node, written) in self.cache.primaries.iter().zip(&mut self.written) {
+            let Some((key, value)) = written else { continue };
+            let [found] = self.cache.run_on(key, [command("HGET", key.as_bytes()).arg(field).take()]).await?;
+            match Option::<Vec<u8>>::from_redis_value(self.cache.accepted(found)?)? {
+                Some(found) if found == *value => {}
+                Some(_) => return Err(anyhow!("its marker is not the one that was written").context(node.side())),
+                // Evicted or flushed, unless a proxy has switched to another process.
+                None => {
+                    let before = node.process();
+                    node.identify().await?;
+                    ensure!(
+                        node.process() == before,
+                        anyhow!("another process answers, and has no marker").context(node.side())
+                    );
+                    *written = None;
+                    has_lost = true;
+                }
+            }
+        }
+        Ok(has_lost)
+    }
+
+    pub async fn save(&mut self, checkpoint: &Checkpoint) -> Result<()> {
+        let cache = self.cache;
+        let field = checkpoint.field();
+        let value = checkpoint.encode();
+        let of_field = |name, key: &str| command(name, key.as_bytes()).arg(&field).take();
+        for (primary, written) in self.written.iter_mut().enumerate() {
+            let key = cache.key_on(primary, MARKER);
+            match written {
+                // The key's slot has moved to another primary.
+                Some((old_key, _)) if *old_key != key => {
+                    drop(cache.run_on(old_key, [of_field("HDEL", old_key)]).await?)
+                }
+                Some((_, old)) if *old == value => continue,
+                _ => {}
+            }
+            let [reply] = cache.run_on(&key, [of_field("HSET", &key).arg(&value).take()]).await?;
+            match refusal(&reply) {
+                // An older marker is safe: it only makes a restart read more.
+                Some("OOM") => {}
+                Some("WRONGTYPE") => drop(cache.run_on(&key, [command("UNLINK", key.as_bytes())]).await?),
+                _ => {
+                    cache.accepted(reply)?;
+                    if written.replace((key.clone(), value.clone())).is_none() && !self.superseded.is_empty() {
+                        cache.run_on(&key, [command("HDEL", key.as_bytes()).arg(&self.superseded).take()]).await?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}

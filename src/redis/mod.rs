@@ -1,0 +1,217 @@
+//! Everything that talks to Redis: one connection to each primary, and commands routed to them in pipelines.
+//!
+//! A [`Cache`] stays with the processes that it connected to. It follows moved slots, but a lost connection or a
+//! change of primaries is an error, because the data may have gone back in time and the marker must be read again.
+
+mod claims;
+mod keys;
+pub mod lock;
+mod login;
+pub mod marker;
+mod node;
+mod replicas;
+pub mod scan;
+mod swap;
+mod topology;
+mod tracking;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use futures_util::future::try_join_all;
+use redis::{Cmd, Pipeline, Value};
+
+pub use self::node::Node;
+use self::replicas::Replicas;
+pub use self::swap::{Outcome, Write};
+pub use self::topology::Locator;
+use self::topology::{Address, Layout};
+pub use self::tracking::{Inbox, Reports};
+use crate::pipeline::retry::Retry;
+
+pub struct Cache {
+    locator: Rc<Locator>,
+    pub primaries: Vec<Node>,
+    /// For each slot of a cluster, its primary.
+    slots: RefCell<Option<Vec<u16>>>,
+    /// Counts the times that slots were seen to move.
+    moves: Cell<u64>,
+    /// Nodes that are taking in their first slot.
+    newcomers: RefCell<BTreeMap<Address, Rc<Node>>>,
+    inbox: Arc<Inbox>,
+    /// For each primary.
+    replicas: Vec<Replicas>,
+    /// The size of the largest recent value.
+    largest_value: Cell<usize>,
+}
+
+impl Cache {
+    pub async fn connect(locator: &Rc<Locator>) -> Result<Self> {
+        let (Layout { primaries, slots }, inbox) = (locator.layout().await?, Arc::<Inbox>::default());
+        let primaries =
+            try_join_all(primaries.iter().map(|address| Node::connect(&locator.login, address, Some(inbox.clone()))))
+                .await?;
+        try_join_all(primaries.iter().map(Node::identify)).await?;
+        let (moves, newcomers) = Default::default();
+        Ok(Self {
+            locator: locator.clone(),
+            replicas: primaries.iter().map(|_| Replicas::default()).collect(),
+            primaries,
+            slots: slots.into(),
+            moves,
+            newcomers,
+            inbox,
+            largest_value: Cell::new(64 << 10),
+        })
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        self.slots.borrow().is_some()
+    }
+
+    fn owner(&self, key: &[u8]) -> usize {
+        self.slots.borrow().as_ref().map_or(0, |slots| slots[topology::slot(key)].into())
+    }
+
+    /// A key of the daemon's own that lives on this primary.
+    fn key_on(&self, primary: usize, name: &str) -> String {
+        if !self.is_cluster() {
+            return name.into();
+        }
+        (0..).map(|tag| format!("{name}:{tag}")).find(|key| self.owner(key.as_bytes()) == primary).unwrap_or_default()
+    }
+
+    /// How many keys the primaries have evicted since they started, if they say.
+    pub async fn evictions(&self) -> Result<Option<u64>> {
+        let stats = try_join_all(self.primaries.iter().map(|node| node.info("stats"))).await?;
+        Ok(stats.iter().map(|stats| stats.as_ref()?.get::<u64>("evicted_keys")).sum())
+    }
+
+    /// Fails if a new connection to the configured address finds other data than ours do. The old server may well
+    /// stay up after a name or a virtual address has been moved.
+    pub async fn follow_address(&self) -> Result<()> {
+        let has_moved = match self.is_cluster() {
+            _ if self.locator.has_sentinels() => false,
+            true => self.locator.leads_away_from(&self.primaries).await,
+            // An address that can't be written to is no better place to go.
+            false => self.is_another_server().await.unwrap_or(false),
+        };
+        ensure!(!has_moved, anyhow!("the address leads to another server now").context(self.primaries[0].side()));
+        Ok(())
+    }
+
+    async fn is_another_server(&self) -> Result<bool> {
+        let ours = &self.primaries[0];
+        let found = Node::connect(&self.locator.login, &ours.address, None).await?;
+        let process: Option<String> = found.info("server").await?.and_then(|info| info.get("run_id"));
+        if process.is_some() && process == ours.process() {
+            return Ok(false);
+        }
+        // Several proxies can stand in front of the same data, so it takes a write to tell.
+        let key = format!("unstale:probe:{:x}", fastrand::u64(..));
+        if found.try_call::<()>(redis::cmd("SET").arg(&key).arg("").arg("PX").arg(1000)).await?.is_none() {
+            return Ok(process.is_some() && ours.process().is_some());
+        }
+        Ok(ours.call::<u64>(redis::cmd("UNLINK").arg(&key)).await? == 0)
+    }
+
+    /// Fails if the primaries are no longer the ones that we are connected to.
+    pub async fn follow_topology(&self) -> Result<()> {
+        let layout = match self.is_cluster() {
+            true => self.locator.cluster_layout(&self.primaries[fastrand::usize(..self.primaries.len())]).await?,
+            false if self.locator.has_sentinels() => self.locator.layout().await.ok(),
+            false => None,
+        };
+        if let Some(Layout { primaries, slots }) = layout {
+            if !primaries.iter().eq(self.primaries.iter().map(|node| &node.address)) {
+                return Err(anyhow::anyhow!("the primaries have changed").context(self.primaries[0].side()));
+            }
+            self.moves.set(self.moves.get() + u64::from(self.slots.replace(slots) != *self.slots.borrow()));
+        }
+        Ok(())
+    }
+
+    /// Sends each command to the primary of its key. Errors that concern one command alone come back as its reply.
+    async fn run(&self, commands: impl IntoIterator<Item = (usize, Cmd)>) -> Result<Vec<Value>> {
+        let mut groups = vec![(Vec::new(), Pipeline::new()); self.primaries.len()];
+        let mut replies = Vec::new();
+        for (owner, command) in commands {
+            groups[owner].0.push(replies.len());
+            groups[owner].1.add_command(command);
+            replies.push(Value::Nil);
+        }
+        let answers =
+            try_join_all(self.primaries.iter().zip(&groups).map(|(node, (_, pipeline))| node.send(pipeline))).await?;
+        let mut redirected = Vec::new();
+        for ((indexes, pipeline), answers) in groups.iter().zip(answers) {
+            for ((&index, command), answer) in indexes.iter().zip(pipeline.cmd_iter()).zip(answers) {
+                redirected.extend(redirection(&answer).map(|to| (index, command, to)));
+                replies[index] = answer;
+            }
+        }
+        let mut retry = Retry::default();
+        for attempt in 0.. {
+            if redirected.is_empty() {
+                break;
+            } else if !self.is_cluster() || attempt == 20 {
+                return Err(anyhow::anyhow!("it keeps redirecting; if it is a cluster, allow the user CLUSTER SLOTS")
+                    .context(self.primaries[0].side()));
+            } else if attempt > 1 {
+                retry.pause().await;
+            }
+            self.follow_topology().await?;
+            let answers = try_join_all(redirected.iter().map(|(_, command, to)| self.ask(to, command))).await?;
+            for ((index, command, _), answer) in std::mem::take(&mut redirected).into_iter().zip(answers) {
+                redirected.extend(redirection(&answer).map(|to| (index, command, to)));
+                replies[index] = answer;
+            }
+        }
+        Ok(replies)
+    }
+
+    /// Follows a redirection. ASKING does no harm where the slot has moved for good.
+    async fn ask(&self, to: &Address, command: &Cmd) -> Result<Value> {
+        let mut pipeline = redis::pipe();
+        pipeline.cmd("ASKING").add_command(command.clone());
+        let is_meant = |node: &&Node| node.address.1 == to.1 && (to.0.is_empty() || node.address.0 == to.0);
+        let mut answers = if let Some(node) = self.primaries.iter().find(is_meant) {
+            node.send(&pipeline).await?
+        } else {
+            let known = self.newcomers.borrow().get(to).cloned();
+            let node = if let Some(node) = known {
+                node
+            } else {
+                Rc::new(Node::connect(&self.locator.login, to, None).await?)
+            };
+            self.newcomers.borrow_mut().insert(to.clone(), node.clone());
+            node.send(&pipeline).await?
+        };
+        answers.pop().context("no reply")
+    }
+
+    /// Runs commands that all concern one key.
+    pub async fn run_on<const N: usize>(&self, key: &str, commands: [Cmd; N]) -> Result<[Value; N]> {
+        let replies = self.run(commands.map(|command| (self.owner(key.as_bytes()), command))).await?;
+        let Ok(replies) = replies.try_into() else { bail!("a reply is missing") };
+        Ok(replies)
+    }
+
+    /// Turns a refusal into an error.
+    pub fn accepted(&self, reply: Value) -> Result<Value> {
+        reply.extract_error().with_context(|| self.primaries[0].side())
+    }
+}
+
+pub fn refusal(reply: &Value) -> Option<&str> {
+    if let Value::ServerError(error) = reply { Some(error.code()) } else { None }
+}
+
+fn redirection(reply: &Value) -> Option<Address> {
+    let Value::ServerError(error) = reply else { return None };
+    let (host, port) =
+        matches!(error.code(), "MOVED" | "ASK").then_some(error.details()?)?.split_once(' ')?.1.rsplit_once(':')?;
+    Some((host.into(), port.parse().ok()?))
+}

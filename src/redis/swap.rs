@@ -1,0 +1,214 @@
+//! Writes values by compare-and-set, so that an old value never replaces a newer one, whoever else is writing.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use anyhow::Result;
+use redis::{Cmd, Value};
+use tokio::time::Instant;
+
+use super::keys::key_and_field;
+use super::{Cache, Node, refusal};
+use crate::rules::{Expiry, Item, Plan};
+use crate::value::Cached;
+
+const SOURCE: &str = include_str!("swap.lua");
+static SCRIPT: LazyLock<redis::Script> = LazyLock::new(|| redis::Script::new(SOURCE));
+/// About half a millisecond of Redis's time.
+const KEYS_PER_CALL: usize = 128;
+
+pub struct Write<'a> {
+    pub item: Item<'a>,
+    /// What the key held before the row was read.
+    pub old: Cached,
+    pub new: Cached,
+    pub expiry: Expiry,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Written,
+    /// The key holds something else by now.
+    Changed,
+    /// The deadline has passed.
+    Late,
+    Refused(String),
+}
+
+impl Outcome {
+    pub fn refusal(&self) -> Option<&str> {
+        if let Self::Refused(why) = self { Some(why) } else { None }
+    }
+}
+
+impl Cache {
+    /// Redis itself refuses to write after `deadline`. `when_full` writes past `maxmemory`, and is for replacing values.
+    pub async fn swap(
+        &self,
+        plan: &Plan,
+        writes: &[Write<'_>],
+        deadline: Option<Instant>,
+        when_full: bool,
+    ) -> Result<Vec<Outcome>> {
+        self.largest_value.set(writes.iter().map(|write| write.new.size()).fold(self.largest_value.get(), usize::max));
+        // Strings need no script where SET can compare. That costs Redis a quarter, and isn't reported to the guard.
+        let needs_no_script = |write: &Write<'_>| match (&write.old, &write.new) {
+            _ if plan.target(write.item.origin.target).has_field => false,
+            (Cached::Absent, Cached::Text(_)) => true,
+            (Cached::Text(_), Cached::Text(_)) => self.primaries.iter().all(Node::can_compare),
+            _ => false,
+        };
+        if !when_full && !writes.is_empty() && writes.iter().all(needs_no_script) {
+            let node = &self.primaries[0];
+            match deadline.map(|deadline| node.time_of(deadline)) {
+                None => {
+                    let replies =
+                        self.run(writes.iter().map(|write| (self.owner(write.item.name), set(write)))).await?;
+                    return Ok(replies.into_iter().map(outcome_of_set).collect());
+                }
+                Some(Some(deadline)) if !self.is_cluster() && node.can_transact() => {
+                    return set_before(node, writes, deadline).await;
+                }
+                Some(_) => {}
+            }
+        }
+        self.run_script(plan, writes, deadline, when_full).await
+    }
+
+    async fn run_script(
+        &self,
+        plan: &Plan,
+        writes: &[Write<'_>],
+        deadline: Option<Instant>,
+        when_full: bool,
+    ) -> Result<Vec<Outcome>> {
+        let calls: Vec<_> = writes.chunks(if self.is_cluster() { 1 } else { KEYS_PER_CALL }).collect();
+        let call = |writes: &[Write<'_>], has_script| {
+            let owner = self.owner(key_and_field(plan, &writes[0].item).0);
+            let deadline = deadline.and_then(|deadline| self.primaries[owner].time_of(deadline));
+            (owner, call(plan, writes, has_script, deadline, when_full))
+        };
+        let mut replies = self.run(calls.iter().map(|writes| call(writes, true))).await?;
+        let unknown: Vec<_> = (0..calls.len()).filter(|&nth| refusal(&replies[nth]) == Some("NOSCRIPT")).collect();
+        for (&nth, reply) in unknown.iter().zip(self.run(unknown.iter().map(|&nth| call(calls[nth], false))).await?) {
+            replies[nth] = reply;
+        }
+        let mut outcomes = Vec::new();
+        for (writes, reply) in calls.iter().zip(&replies) {
+            outcomes.extend((1..=writes.len() as i64).map(|position| match reply {
+                Value::Array(changed) if changed.contains(&Value::Int(position)) => Outcome::Changed,
+                Value::Array(_) => Outcome::Written,
+                Value::ServerError(error) => Outcome::Refused(error.to_string()),
+                _ => Outcome::Late,
+            }));
+        }
+        Ok(outcomes)
+    }
+}
+
+fn set(write: &Write<'_>) -> Cmd {
+    let mut set = Cmd::with_capacity(7, write.item.name.len() + write.old.size() + write.new.size() + 32);
+    set.arg("SET").arg(write.item.name).arg(text(&write.new));
+    match text(&write.old) {
+        Some(old) => set.arg("IFEQ").arg(old),
+        None => set.arg("NX"),
+    };
+    match write.expiry {
+        Expiry::Unchanged => set.arg("KEEPTTL"),
+        Expiry::Never => &mut set,
+        Expiry::After(ttl) => set.arg("PX").arg(ttl.as_millis() as u64),
+    };
+    set
+}
+
+fn outcome_of_set(reply: Value) -> Outcome {
+    match reply {
+        Value::Nil => Outcome::Changed,
+        _ if refusal(&reply) == Some("WRONGTYPE") => Outcome::Changed,
+        Value::ServerError(error) => Outcome::Refused(error.to_string()),
+        _ => Outcome::Written,
+    }
+}
+
+/// A SET carries no deadline, so these go in a transaction that watches a key which expires at that time. If the key
+/// has expired before it is watched, the second write to it succeeds, and that stops the transaction too.
+async fn set_before(node: &Node, writes: &[Write<'_>], deadline: u64) -> Result<Vec<Outcome>> {
+    let timer = format!("unstale:deadline:{:x}", fastrand::u64(..));
+    let mut pipeline = redis::pipe();
+    pipeline.cmd("SET").arg(&timer).arg("").arg("PXAT").arg(deadline);
+    pipeline.cmd("WATCH").arg(&timer);
+    pipeline.cmd("SET").arg(&timer).arg("").arg("NX").arg("PX").arg(1);
+    pipeline.cmd("MULTI");
+    for write in writes {
+        pipeline.add_command(set(write));
+    }
+    pipeline.cmd("EXEC");
+    pipeline.cmd("UNLINK").arg(&timer);
+    let mut replies = node.send(&pipeline).await?;
+    if let Some(refused) = replies.iter().find(|reply| refusal(reply).is_some()) {
+        return Ok(vec![outcome_of_set(refused.clone()); writes.len()]);
+    }
+    Ok(match replies.swap_remove(replies.len() - 2) {
+        Value::Array(replies) => replies.into_iter().map(outcome_of_set).collect(),
+        _ => vec![Outcome::Late; writes.len()],
+    })
+}
+
+fn text(value: &Cached) -> Option<&[u8]> {
+    if let Cached::Text(text) = value { Some(text) } else { None }
+}
+
+/// The name, the old value and the new one of each field that differs, as the script takes them.
+fn changed_fields(old: &Cached, new: &[Vec<u8>]) -> Vec<Vec<u8>> {
+    let old = if let Cached::Hash(parts) = old { &parts[..] } else { &[] };
+    let mut fields = BTreeMap::<&[u8], [Vec<u8>; 2]>::new();
+    for (side, parts) in [old, new].into_iter().enumerate() {
+        for [name, value] in parts.as_chunks().0 {
+            fields.entry(name).or_default()[side] = [b"+", &value[..]].concat();
+        }
+    }
+    fields
+        .into_iter()
+        .filter(|(_, [old, new])| old != new)
+        .flat_map(|(name, [old, new])| [name.into(), old, new])
+        .collect()
+}
+
+fn call(plan: &Plan, writes: &[Write<'_>], has_script: bool, deadline: Option<u64>, when_full: bool) -> Cmd {
+    let bytes = writes.iter().map(|write| write.item.name.len() + write.old.size() + write.new.size() + 32).sum();
+    let mut call = Cmd::with_capacity(4 + 7 * writes.len(), bytes);
+    if has_script { call.arg("EVALSHA").arg(SCRIPT.get_hash()) } else { call.arg("EVAL").arg(SOURCE) }
+        .arg(writes.len());
+    for write in writes {
+        call.arg(key_and_field(plan, &write.item).0);
+    }
+    call.arg(deadline.unwrap_or(0)).arg(u8::from(when_full));
+    for Write { item, old, new, expiry } in writes {
+        match (key_and_field(plan, item).1, new) {
+            (Some(field), _) => call.arg([b"f", field].concat()),
+            (None, Cached::Hash(_)) => call.arg("h"),
+            (None, _) => call.arg("s"),
+        };
+        match (old, new) {
+            (Cached::Absent, _) => call.arg("absent").arg(""),
+            (Cached::Text(text), _) => call.arg("text").arg(text),
+            (Cached::Hash(_), Cached::Hash(_)) => call.arg("hash").arg(""),
+            (Cached::Hash(parts), _) => call.arg("hash").arg(parts.join(&0)),
+            (Cached::Other, _) => call.arg("other").arg(""),
+        };
+        match expiry {
+            Expiry::Unchanged => call.arg("keep"),
+            Expiry::Never => call.arg("never"),
+            Expiry::After(ttl) => call.arg(ttl.as_millis() as u64),
+        };
+        match new {
+            Cached::Text(text) => call.arg(1).arg(text),
+            Cached::Hash(parts) => {
+                let fields = changed_fields(old, parts);
+                call.arg(fields.len()).arg(fields)
+            }
+            Cached::Absent | Cached::Other => call.arg(0),
+        };
+    }
+    call
+}

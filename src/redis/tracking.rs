@@ -1,0 +1,133 @@
+//! Has Redis report other clients' writes, on the connection that deletes, so that our own aren't reported.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::sync::Mutex;
+
+use anyhow::{Result, anyhow, ensure};
+use redis::{PushInfo, PushKind, Value};
+use tokio::sync::Notify;
+
+use super::Cache;
+
+/// Redis tests each write against every prefix.
+const MOST_PREFIXES: usize = 16;
+
+#[derive(Default)]
+pub struct Inbox {
+    state: Mutex<State>,
+    changed: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    reports: Reports,
+    has_listener: bool,
+    is_disconnected: bool,
+}
+
+/// What others have done to the keys. A key that expires or is evicted counts as written.
+#[derive(Default)]
+pub struct Reports {
+    pub written: Vec<Vec<u8>>,
+    pub was_flushed: bool,
+}
+
+impl Inbox {
+    fn state(&self) -> std::sync::MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    }
+
+    pub(super) fn deliver(&self, push: PushInfo) -> Result<(), Infallible> {
+        let mut state = self.state();
+        match (push.kind, push.data.into_iter().next()) {
+            (PushKind::Invalidate, Some(Value::Array(keys))) => {
+                for key in keys {
+                    if let Value::BulkString(key) = key {
+                        state.reports.written.push(key);
+                    }
+                }
+            }
+            (PushKind::Invalidate, _) => state.reports.was_flushed = true,
+            (PushKind::Disconnection, _) => state.is_disconnected = true,
+            _ => {}
+        }
+        self.changed.notify_one();
+        Ok(())
+    }
+
+    /// Adds keys as if Redis had reported them.
+    pub(super) fn report<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) {
+        let mut state = self.state();
+        if state.has_listener {
+            state.reports.written.extend(keys.map(Vec::from));
+            self.changed.notify_one();
+        }
+    }
+
+    /// After a connection that was never used.
+    pub(super) fn reopen(&self) {
+        self.state().is_disconnected = false;
+    }
+}
+
+impl Cache {
+    /// Says whether every primary agreed.
+    pub async fn track(&self, prefixes: &[&[u8]]) -> Result<bool> {
+        let mut command = redis::cmd("CLIENT").arg(&["TRACKING", "ON", "BCAST", "NOLOOP"]).take();
+        for prefix in covering(prefixes) {
+            command.arg("PREFIX").arg(prefix);
+        }
+        for node in &self.primaries {
+            if !node.resp3 || node.try_call::<()>(&command).await?.is_none() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Waits for what others have done. Fails when a connection has ended.
+    pub async fn reports(&self) -> Result<Reports> {
+        loop {
+            {
+                let mut state = self.inbox.state();
+                state.has_listener = true;
+                ensure!(!state.is_disconnected, anyhow!("it closed the connection").context(self.primaries[0].side()));
+                if state.reports.was_flushed || !state.reports.written.is_empty() {
+                    return Ok(std::mem::take(&mut state.reports));
+                }
+            }
+            self.inbox.changed.notified().await;
+        }
+    }
+}
+
+/// A few prefixes that cover all of these and don't overlap, which Redis refuses.
+fn covering<'a>(prefixes: &[&'a [u8]]) -> Vec<&'a [u8]> {
+    let cut_to = |length: usize| {
+        let sorted: BTreeSet<_> = prefixes.iter().map(|prefix| &prefix[..length.min(prefix.len())]).collect();
+        let mut cut = Vec::from_iter(sorted);
+        cut.dedup_by(|later, earlier| later.starts_with(earlier));
+        cut
+    };
+    (2..=64).rev().map(cut_to).find(|cut| cut.len() <= MOST_PREFIXES).unwrap_or_else(|| cut_to(1))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::fixtures::seeded())]
+        #[test]
+        fn each_prefix_is_covered_once(prefixes in vec("[abc]{1,6}", 1..60)) {
+            let prefixes: Vec<_> = prefixes.iter().map(|prefix| prefix.as_bytes()).collect();
+            let cover = covering(&prefixes);
+            prop_assert!(cover.len() <= MOST_PREFIXES);
+            prop_assert!(prefixes.iter().all(|prefix| cover.iter().filter(|short| prefix.starts_with(short)).count() == 1));
+        }
+    }
+}

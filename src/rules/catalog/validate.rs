@@ -1,0 +1,117 @@
+//! What keeps a rule from working on a table, each with its cure.
+
+use super::follow::Lookup;
+use crate::config::Action;
+use crate::model::{Kind, Table, same_name};
+use crate::rules::condition::impossible;
+use crate::rules::plan::Rule;
+use crate::rules::{Plan, Target};
+use crate::template::Placeholder;
+use crate::value::compare::truth;
+
+/// Whether the key gives back the values that it was made of.
+pub fn is_reversible(target: &Target, table: &Table) -> bool {
+    let template = &target.template;
+    let column =
+        |placeholder: &Placeholder| table.find(&template.columns[placeholder.column]).map(|at| &table.columns[at]);
+    !target.is_pattern
+        && template
+            .placeholders()
+            .all(|placeholder| column(placeholder).is_some_and(|column| placeholder.is_reversible(column)))
+}
+
+/// Whether the key's columns single out a row.
+pub fn is_unique(target: &Target, table: &Table) -> bool {
+    table.find_all(&target.template.columns).is_some_and(|columns| table.is_unique(&columns))
+}
+
+/// Whether a value's `query` can't do without the row: for its parameters, or to test the rule's conditions.
+pub fn query_needs_row(target: &Target, table: &Table) -> bool {
+    let rule = &target.rule;
+    let in_key = |name: &String| target.template.columns.iter().any(|column| same_name(column, name));
+    let tests_when = !rule.when.is_empty() && rule.lookup.is_none() && is_unique(target, table);
+    tests_when || !rule.exists.is_empty() || rule.query.iter().any(|query| !query.parameters.iter().all(in_key))
+}
+
+pub fn problems(plan: &Plan, rule: &Rule, table: &Table, lookup: Option<&Lookup>) -> Vec<String> {
+    let targets = plan.targets_of(rule);
+    let results = lookup.map(|lookup| &*lookup.results);
+    let inputs = match lookup {
+        Some(lookup) => lookup.inputs(),
+        None if rule.lookup.is_some() => Vec::new(),
+        None => targets.iter().flat_map(|target| target.template.columns.clone()).collect(),
+    };
+    let decoded = inputs.iter().chain(rule.when.keys()).chain(rule.exists.keys()).map(|name| (&**name, true));
+    let value = &rule.value;
+    let written = [&value.columns, &value.booleans, &value.strings]
+        .into_iter()
+        .flat_map(|names| names.iter().map(|name| &**name));
+    let parameters = rule.query.iter().filter(|_| rule.lookup.is_none()).flat_map(|query| &query.parameters);
+    let others = rule.columns.iter().chain(value.rename.keys()).chain(parameters).map(|name| &**name).chain(written);
+    let mut problems = Vec::new();
+    for (name, needs_text) in decoded.chain(others.map(|name| (name, false))) {
+        match table.find(name).map(|column| &table.columns[column]) {
+            None => {
+                let known: Vec<_> =
+                    table.columns.iter().chain(results.iter().flat_map(|r| &r.columns)).map(|c| &*c.name).collect();
+                problems.push(format!("{} has no column `{name}`; choose from: {}", table.name, known.join(", ")));
+            }
+            Some(column) if needs_text && matches!(column.kind, Kind::Json | Kind::Opaque) => problems.push(format!(
+                "`{name}` is of type {}, which can't be part of a key or a condition; use a generated column",
+                column.declared
+            )),
+            Some(_) => {}
+        }
+    }
+    for column in value.booleans.iter().filter_map(|name| table.find(name)).map(|column| &table.columns[column]) {
+        if let Kind::Enum(labels) = &column.kind
+            && let Some(label) = labels.names.iter().find(|label| truth(column, label.as_bytes()).is_none())
+        {
+            problems.push(format!(
+                "`{}` can be `{label}`, which is neither true nor false; take it out of value.booleans, or use value.query",
+                column.name
+            ));
+        }
+    }
+    if problems.is_empty() && rule.action != Action::Delete {
+        problems.extend(targets.iter().filter_map(|target| unwritable(target, table, results)));
+    }
+    problems.dedup();
+    problems
+}
+
+pub fn impossible_values(rule: &Rule, table: &Table) -> Vec<String> {
+    let mut problems = Vec::new();
+    for (name, values) in rule.when.iter().chain(&rule.exists) {
+        let Some(column) = table.find(name).map(|column| &table.columns[column]) else { continue };
+        if let Some(value) = impossible(values, column) {
+            let declared = &column.declared;
+            problems.push(format!("`{name}` is of type {declared}, and so is never `{value}`; correct the condition"));
+        }
+    }
+    problems
+}
+
+fn unwritable(target: &Target, table: &Table, results: Option<&Table>) -> Option<String> {
+    let (rule, key) = (&target.rule, &target.template.text);
+    let needs_row = rule.query.is_none() || query_needs_row(target, table);
+    if rule.action == Action::Mirror && table.walking_index().is_none() {
+        Some(format!("a mirror is refilled in the order of the primary key, and {} has none; add one", table.name))
+    } else if rule.lookup.is_some() {
+        let reversible = rule.action != Action::Mirror || results.is_none_or(|results| is_reversible(target, results));
+        (needs_row || !reversible)
+            .then(|| format!("with a `lookup`, each parameter of `value.query` must stand plainly in the key `{key}`"))
+    } else if needs_row && !is_unique(target, table) {
+        Some(format!(
+            "the key `{key}` doesn't single out one row of {}; put a unique key's columns in it, \
+             or give a `value.query` whose parameters are all in the key",
+            table.name
+        ))
+    } else if rule.action == Action::Mirror && !is_reversible(target, table) {
+        Some(format!(
+            "a mirror must find the row from its key, which the filters in `{key}` prevent; use `action: refresh`"
+        ))
+    } else {
+        None
+    }
+}

@@ -1,0 +1,258 @@
+//! The rules of a config, compiled and checked as far as that can be done without a server.
+
+pub mod identity;
+mod rule;
+
+use std::ops::Range;
+use std::rc::Rc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use regex::bytes::RegexSet;
+
+use self::rule::contradiction;
+pub use self::rule::{Expiry, Rule};
+use super::prefixes::ByPrefix;
+use crate::config::{Action, Config, RuleConfig, Text};
+use crate::model::error::NeedsPerson;
+use crate::model::{Change, TableName, glob};
+use crate::sql::select::Select;
+use crate::telemetry::metrics::METRICS;
+use crate::template::{Part, Template, split_field};
+
+pub type TargetId = u16;
+
+const MOST_TEMPLATES: usize = 50_000;
+
+pub struct Plan {
+    pub rules: Vec<Rc<Rule>>,
+    pub targets: Vec<Target>,
+    /// Tables whose statement-format writes sweep nothing.
+    pub ignored: Vec<TableName>,
+    /// The same for the same rules, in any order.
+    pub fingerprint: String,
+    mirrors: Vec<Rc<Rule>>,
+    protect: RegexSet,
+    by_prefix: ByPrefix<TargetId>,
+}
+
+/// One template of a rule.
+pub struct Target {
+    pub id: TargetId,
+    pub rule: Rc<Rule>,
+    pub template: Template,
+    pub is_pattern: bool,
+    pub has_field: bool,
+    /// The templates of other rules that may give the same keys.
+    pub neighbours: Vec<TargetId>,
+    may_be_protected: bool,
+}
+
+fn table_names(written: &[Text]) -> Result<Vec<TableName>, String> {
+    let name = |text: &Text| {
+        TableName::parse(text).ok_or(format!("`{text}` names no database; write the table as DATABASE.TABLE"))
+    };
+    written.iter().map(name).collect()
+}
+
+impl Plan {
+    pub fn new(config: &Config) -> Result<Self, NeedsPerson> {
+        Self::of(config, &[])
+    }
+
+    /// Only the rules with these names, or all if there are none.
+    pub fn of(config: &Config, names: &[String]) -> Result<Self, NeedsPerson> {
+        let (plan, problems) = Self::of_sound_rules(config, names);
+        if problems.is_empty() { Ok(plan) } else { Err(NeedsPerson(problems.join("\n"))) }
+    }
+
+    /// Leaves out what is wrong, and says what that was.
+    pub fn of_sound_rules(config: &Config, names: &[String]) -> (Self, Vec<String>) {
+        let protected: Vec<_> = config.protect.iter().map(|glob| &**glob).chain(["unstale:*"]).collect();
+        let (protect, ignored) =
+            (glob::key_globs(protected.iter().copied()), table_names(&config.mysql.ignore_statements));
+        let mut problems = Vec::from_iter(ignored.as_ref().err().map(|why| format!("mysql.ignore_statements: {why}")));
+        problems.extend(
+            protect
+                .is_err()
+                .then(|| r"a glob under `protect` has a broken [class]; write `\[` for a literal bracket".into()),
+        );
+        let mut plan = Self {
+            rules: Vec::new(),
+            targets: Vec::new(),
+            ignored: ignored.unwrap_or_default(),
+            fingerprint: String::new(),
+            mirrors: Vec::new(),
+            protect: protect.unwrap_or_default(),
+            by_prefix: ByPrefix::default(),
+        };
+        // Amazon RDS writes its heartbeat in statement format.
+        plan.ignored.push(TableName::new("mysql", "rds_heartbeat2"));
+        let mut taken = HashMap::default();
+        for (nth, rule) in config.rules.iter().enumerate() {
+            let mut name = rule.name.as_ref().or(rule.table.first()).map_or_else(String::new, Text::to_string);
+            let uses: &mut usize = taken.entry(name.clone()).or_default();
+            *uses += 1;
+            if *uses > 1 {
+                name += &format!("#{uses}");
+            }
+            if names.is_empty() || names.contains(&name) {
+                let added = plan.add(rule, name.clone(), config.guard.window.0, &protected);
+                problems.extend(added.err().map(|why| format!("rule {} ({name}): {why}", nth + 1)));
+            }
+        }
+        plan.find_neighbours();
+        let unknown = names.iter().filter(|name| !plan.rules.iter().any(|rule| rule.name == **name));
+        problems.extend(unknown.map(|name| format!("no rule is named `{name}`; `unstale check` shows the names")));
+        let mut parts: Vec<_> = plan.rules.iter().map(|rule| &*rule.fingerprint).chain(protected).collect();
+        parts.sort_unstable();
+        plan.fingerprint = identity::digest(&parts.join("\n"));
+        (plan, problems)
+    }
+
+    fn add(&mut self, written: &RuleConfig, name: String, window: Duration, protected: &[&str]) -> Result<(), String> {
+        if let Some(problem) = contradiction(written) {
+            return Err(problem.into());
+        }
+        let keys = written.key.iter().map(|key| Template::parse(key, written.field.as_deref(), false));
+        let patterns = written.pattern.iter().map(|pattern| Template::parse(pattern, None, true));
+        let templates: Vec<_> = keys.chain(patterns).collect::<Result<_, _>>()?;
+        if self.targets.len() + templates.len() > MOST_TEMPLATES {
+            return Err(format!("there are over {MOST_TEMPLATES} templates; split the rules over several daemons"));
+        }
+        let select =
+            |field, sql: Option<&str>| sql.map(Select::parse).transpose().map_err(|why| format!("`{field}`: {why}"));
+        let first = self.targets.len() as TargetId;
+        let value = written.value.clone().unwrap_or_default();
+        let RuleConfig { table, field, events, columns, when, lookup, publish, action, exists, missing, .. } = written;
+        let rule = Rc::new(Rule {
+            index: self.rules.len(),
+            tables: table_names(table)?,
+            targets: first..first + templates.len() as TargetId,
+            events: events.as_deref().unwrap_or(&[Change::Insert, Change::Update, Change::Delete]).into(),
+            columns: columns.iter().map(Text::to_string).collect(),
+            when: when.clone(),
+            lookup: select("lookup", lookup.as_deref())?,
+            publish: publish.as_ref().map(Text::to_string),
+            window: written.guard.as_ref().map_or(window, |guard| guard.window.0),
+            action: *action,
+            query: select("value.query", value.query.as_deref())?,
+            value,
+            exists: exists.clone(),
+            ttl: written.ttl.map(|ttl| ttl.0),
+            jitter: written.jitter.map_or(Duration::ZERO, |jitter| jitter.0),
+            missing: missing.clone(),
+            fingerprint: identity::digest(&identity::canonical(written)),
+            fingerprint_in_format_1: identity::digest(&identity::in_format_1(written)),
+            metrics: METRICS.of_rule(&name),
+            name,
+        });
+        for (template, id) in templates.into_iter().zip(first..) {
+            let prefix = template.prefix();
+            let may_be_protected = protected.iter().any(|glob| {
+                let fixed = glob.split(['*', '?', '[', '\\']).next().unwrap_or_default().as_bytes();
+                prefix.starts_with(fixed) || fixed.starts_with(prefix)
+            });
+            self.by_prefix.add(prefix, id);
+            let is_pattern = template.parts.iter().any(|part| matches!(part, Part::Star));
+            self.targets.push(Target {
+                id,
+                rule: rule.clone(),
+                template,
+                is_pattern,
+                has_field: field.is_some(),
+                neighbours: Vec::new(),
+                may_be_protected,
+            });
+        }
+        if rule.action == Action::Mirror {
+            self.mirrors.push(rule.clone());
+        }
+        self.rules.push(rule);
+        Ok(())
+    }
+
+    /// They matter only where one of the two is a mirror, whose keys must never be lost.
+    fn find_neighbours(&mut self) {
+        let mut pairs = Vec::new();
+        for target in &self.targets {
+            for other in self.by_prefix.of(target.template.prefix()).map(|&id| self.target(id)) {
+                let has_mirror = target.rule.action == Action::Mirror || other.rule.action == Action::Mirror;
+                if has_mirror && target.rule.index != other.rule.index && target.has_field == other.has_field {
+                    pairs.extend([(target.id, other.id), (other.id, target.id)]);
+                }
+            }
+        }
+        pairs.sort_unstable();
+        pairs.dedup();
+        for (id, neighbour) in pairs {
+            self.targets[id as usize].neighbours.push(neighbour);
+        }
+    }
+
+    #[inline]
+    pub fn target(&self, id: TargetId) -> &Target {
+        &self.targets[id as usize]
+    }
+
+    /// The rules' tables as they are written, with their `*`.
+    pub fn tables(&self) -> Vec<TableName> {
+        self.rules.iter().flat_map(|rule| rule.tables.clone()).collect()
+    }
+
+    pub fn mirrors(&self) -> impl Iterator<Item = &Rc<Rule>> {
+        self.mirrors.iter()
+    }
+
+    pub fn all_targets(&self) -> Range<TargetId> {
+        0..self.targets.len() as TargetId
+    }
+
+    pub fn targets_of(&self, rule: &Rule) -> &[Target] {
+        &self.targets[rule.targets.start as usize..rule.targets.end as usize]
+    }
+
+    pub fn is_protected(&self, key: &[u8]) -> bool {
+        self.protect.is_match(key)
+    }
+
+    /// Whether `protect` covers a name that this target gave. A pattern's keys are checked as they are found.
+    #[inline]
+    pub fn shields(&self, target: &Target, name: &[u8]) -> bool {
+        target.may_be_protected && !target.is_pattern && self.is_protected(split_field(name).0)
+    }
+
+    /// The targets whose prefix this key has, unless it is protected.
+    pub fn candidates<'a>(&'a self, key: &'a [u8]) -> impl Iterator<Item = &'a Target> {
+        let targets = self.by_prefix.of(key).map(|&id| self.target(id));
+        targets.filter(|target| !(target.may_be_protected && self.is_protected(key)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::config;
+
+    #[test]
+    fn every_broken_rule_is_listed() {
+        let rules = "- {table: a, key: 'k:{id}'}\n- {table: a.b, key: 'k:{id}', ttl: 1h}\n- {table: a.b}";
+        let NeedsPerson(message) = Plan::new(&config(rules)).err().unwrap();
+        assert_eq!(message.lines().count(), 3, "{message}");
+    }
+
+    #[test]
+    fn the_fingerprint_ignores_names_and_order() {
+        let of = |rules| Plan::new(&config(rules)).unwrap().fingerprint;
+        let first = of("- {table: a.b, key: x}\n- {table: a.c, key: y}");
+        assert_eq!(first, of("- {table: a.c, key: y, name: n}\n- {table: a.b, key: x}"));
+        assert_ne!(first, of("- {table: a.b, key: x}\n- {table: a.c, key: z}"));
+    }
+
+    #[test]
+    fn protected_keys_and_the_daemons_own_have_no_candidates() {
+        let plan = Plan::new(&config("- {table: a.b, key: ['u{id}', 'user:{id}']}\nprotect: 'user:9*'")).unwrap();
+        let count = |key: &str| plan.candidates(key.as_bytes()).count();
+        assert_eq!([count("user:1"), count("user:99"), count("unstale:marker"), count("x")], [2, 0, 0, 0]);
+    }
+}

@@ -1,0 +1,169 @@
+//! Reads a template backwards, from a key to the text of its placeholders. Sweeps, the guard and `audit` all use this.
+
+use super::shape::Shape;
+use super::{Filter, Part, Placeholder, Template, split_field};
+use crate::model::{Column, Kind};
+
+/// A key that takes more steps than this to read is taken to be someone else's.
+const MOST_STEPS: usize = 100_000;
+
+struct Backtracking<'a, 'k, F> {
+    /// One for each placeholder; without them a placeholder takes anything.
+    shapes: Option<&'a [Shape]>,
+    /// Stop at the field mark, to match a hash's key alone.
+    key_only: bool,
+    placeholders: Vec<&'k [u8]>,
+    steps: usize,
+    found: F,
+}
+
+impl<'k, F: FnMut(&[&'k [u8]]) -> bool> Backtracking<'_, 'k, F> {
+    fn literal<'p>(&self, part: &'p Part) -> Option<(&'p [u8], bool)> {
+        let Part::Literal(literal) = part else { return None };
+        let (head, field) = if self.key_only { split_field(literal) } else { (&literal[..], None) };
+        Some((head, field.is_some()))
+    }
+
+    fn go(&mut self, parts: &[Part], rest: &'k [u8]) -> bool {
+        let Some((part, later)) = parts.split_first() else {
+            return rest.is_empty() && (self.found)(&self.placeholders);
+        };
+        if let Some((literal, last)) = self.literal(part) {
+            return rest.strip_prefix(literal).is_some_and(|rest| self.go(if last { &[] } else { later }, rest));
+        }
+        let placeholder = if let Part::Placeholder(placeholder) = part { Some(placeholder) } else { None };
+        let shape = placeholder.and(self.shapes).and_then(|shapes| shapes.get(self.placeholders.len()));
+        let spelling = placeholder.and_then(|placeholder| placeholder.or.as_deref());
+        let longest = shape.map_or(usize::MAX, |shape| shape.longest().max(spelling.map_or(0, <[u8]>::len)));
+        let next = later.first().and_then(|part| self.literal(part)).map_or(&[][..], |(literal, _)| literal);
+        let shortest = if later.is_empty() { rest.len() } else { 0 };
+        (shortest..=rest.len().min(longest)).filter(|&end| rest[end..].starts_with(next)).any(|end| {
+            self.steps += 1;
+            let (value, rest) = rest.split_at(end);
+            if self.steps > MOST_STEPS || !(shape.is_none_or(|shape| shape.accepts(value)) || spelling == Some(value)) {
+                return false;
+            }
+            self.placeholders.extend(placeholder.map(|_| value));
+            let found = self.go(later, rest);
+            self.placeholders.truncate(self.placeholders.len() - usize::from(placeholder.is_some()));
+            found
+        })
+    }
+}
+
+impl Template {
+    /// Offers each way in which the template could have given this name to `found`, until that says `true`.
+    pub fn readings<'k>(
+        &self,
+        name: &'k [u8],
+        shapes: Option<&[Shape]>,
+        found: impl FnMut(&[&'k [u8]]) -> bool,
+    ) -> bool {
+        Backtracking { shapes, key_only: false, placeholders: Vec::new(), steps: 0, found }.go(&self.parts, name)
+    }
+
+    /// Whether the template, less its field, could have given this key.
+    pub fn gives_key(&self, key: &[u8], shapes: &[Shape]) -> bool {
+        Backtracking {
+            shapes: Some(shapes),
+            key_only: true,
+            placeholders: Vec::new(),
+            steps: 0,
+            found: |_: &[&[u8]]| true,
+        }
+        .go(&self.parts, key)
+    }
+
+    /// Offers each filled-in pattern that covers this key to `found`, until that says `true`.
+    pub fn patterns_over(&self, key: &[u8], mut found: impl FnMut(&[u8]) -> bool) -> bool {
+        let mut pattern = Vec::new();
+        self.readings(key, None, |placeholders| {
+            let mut placeholders = placeholders.iter();
+            pattern.clear();
+            for part in &self.parts {
+                pattern.extend_from_slice(match part {
+                    Part::Literal(literal) => literal,
+                    Part::Placeholder(_) => placeholders.next().copied().unwrap_or_default(),
+                    Part::Star => b"*",
+                });
+            }
+            found(&pattern)
+        })
+    }
+}
+
+impl Placeholder {
+    /// Whether a value can be had from its text, well enough to find its row.
+    pub fn is_reversible(&self, column: &Column) -> bool {
+        let mut case_is_data = match column.kind {
+            Kind::Text { .. } | Kind::Enum(_) | Kind::Set(_) => !column.ignores_case,
+            Kind::Binary { .. } => true,
+            Kind::Float { .. } => return false,
+            _ => false,
+        };
+        self.filters.iter().all(|filter| match filter {
+            Filter::Md5 | Filter::Sha1 => false,
+            Filter::Lower | Filter::Upper => !case_is_data,
+            Filter::Uuid if !matches!(column.kind, Kind::Binary { length: 16, .. } | Kind::Uuid) => false,
+            Filter::Hex | Filter::Uuid => {
+                case_is_data = false;
+                true
+            }
+        })
+    }
+
+    /// The column's value. `None` for NULL, which never leads to one row.
+    pub fn reverse(&self, text: &[u8], column: &Column) -> Option<Vec<u8>> {
+        let start = (self.or.as_deref() != Some(text)).then(|| text.to_vec())?;
+        self.filters.iter().rev().try_fold(start, |text, filter| match filter {
+            Filter::Hex => hex::decode(text).ok(),
+            Filter::Uuid if column.kind != Kind::Uuid => {
+                Some(uuid::Uuid::try_parse_ascii(&text).ok()?.as_bytes().into())
+            }
+            _ => Some(text),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const SHAPES: [Shape; 2] = [Shape::Integer { signed: true, digits: 20 }, Shape::Text { longest: 9, colons: false }];
+
+    proptest! {
+        #![proptest_config(crate::fixtures::seeded())]
+        #[test]
+        fn a_rendered_key_is_read_back(id in any::<i64>(), name in "[a1*\\-]{0,9}", joint in "[:\\-1]{0,2}") {
+            let template = Template::parse(&format!("k:{{id}}{joint}{{name}}"), None, false).unwrap();
+            let id = id.to_string();
+            let values = [id.as_bytes(), name.as_bytes()];
+            let key = template.fill(|column| Some(values[column])).unwrap();
+            prop_assert!(template.readings(&key, Some(&SHAPES), |placeholders| placeholders == values));
+            prop_assert!(!template.gives_key(&[&key[..], b":lock:1"].concat(), &SHAPES));
+        }
+    }
+
+    #[test]
+    fn a_star_in_row_data_is_not_a_wildcard() {
+        let template = Template::parse("list:{c}:page:*", None, true).unwrap();
+        let covers =
+            |pattern: &str, key: &str| template.patterns_over(key.as_bytes(), |found| found == pattern.as_bytes());
+        assert!(covers("list:a:b:page:*", "list:a:b:page:1:page:2"));
+        assert!(covers("list:*:page:*", "list:*:page:1") && !covers("list:*:page:*", "list:7:page:1"));
+    }
+
+    #[test]
+    fn a_hash_is_known_by_its_key_alone() {
+        let template = Template::parse("cart:{id}", Some("{name}"), false).unwrap();
+        assert!(template.gives_key(b"cart:1", &SHAPES) && !template.gives_key(b"cart:x", &SHAPES));
+    }
+
+    #[test]
+    fn a_hostile_key_ends_the_search() {
+        let template = Template::parse("k:*a*a*a*a*a*b", None, true).unwrap();
+        assert!(!template.patterns_over(format!("k:{}", "a".repeat(300)).as_bytes(), |_| true));
+    }
+}

@@ -1,0 +1,319 @@
+//! One cached field against one cell. `Some(true)` agrees, `Some(false)` contradicts, and `None` can't be compared.
+//!
+//! Agreement lets a value stay for good, so it takes an exact reading that is the only one. A field that is merely
+//! close may be the row's earlier value.
+
+use std::borrow::Cow;
+
+use base64::Engine;
+use jiff::civil::DateTime;
+use jiff::fmt::temporal::Pieces;
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value as Json;
+
+use crate::model::{Column, Kind, Row};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum CachedField<'a> {
+    Null,
+    Bool(bool),
+    /// As it is written, so that no digit is lost.
+    Number(&'a str),
+    Text(Cow<'a, str>),
+    /// An object or an array, as JSON.
+    Nested(&'a str),
+    Bytes(&'a [u8]),
+}
+
+impl<'a> CachedField<'a> {
+    pub fn from_json(json: &'a str) -> Option<Self> {
+        Some(match json.as_bytes().first()? {
+            b'n' => Self::Null,
+            first @ (b't' | b'f') => Self::Bool(*first == b't'),
+            b'"' if !json.contains('\\') => Self::Text(json.get(1..json.len() - 1)?.into()),
+            b'"' => Self::Text(serde_json::from_str::<String>(json).ok()?.into()),
+            b'[' | b'{' => unwrap_class(json)
+                .filter(|inner| unwrap_class(inner).is_none())
+                .map_or(Some(Self::Nested(json)), Self::from_json)?,
+            _ => Self::Number(json),
+        })
+    }
+}
+
+/// The value in Jackson's `["java.lang.Long", 7]`.
+pub fn unwrap_class(json: &str) -> Option<&str> {
+    let (class, value): (&str, &serde_json::value::RawValue) =
+        serde_json::from_str(json.starts_with('[').then_some(json)?).ok()?;
+    let (package, name) = class.rsplit_once('.')?;
+    (package.starts_with(|first: char| first.is_ascii_lowercase())
+        && name.starts_with(|first: char| first.is_ascii_uppercase()))
+    .then(|| value.get())
+}
+
+pub fn trim_fraction(text: &str) -> &str {
+    if text.contains('.') && !text.contains(['e', 'E']) {
+        text.trim_end_matches('0').trim_end_matches('.')
+    } else {
+        text
+    }
+}
+
+pub fn same_number(a: &str, b: &str) -> Option<bool> {
+    if trim_fraction(a) == trim_fraction(b) {
+        return Some(true);
+    }
+    let number = |text: &str| text.parse::<f64>().ok().filter(|number| number.is_finite());
+    let digits =
+        |text| trim_fraction(text).trim_start_matches(['-', '0', '.']).bytes().filter(u8::is_ascii_digit).count();
+    match number(a)? == number(b)? {
+        // Past 15 digits, one of them may have been rounded on its way through a double.
+        true => (digits(a) <= 15 && digits(b) <= 15).then_some(true),
+        false => Some(false),
+    }
+}
+
+pub fn same_json(a: &Json, b: &Json) -> bool {
+    match (a, b) {
+        (Json::Number(a), Json::Number(b)) => a == b || ((a.is_f64() || b.is_f64()) && a.as_f64() == b.as_f64()),
+        (Json::Array(a), Json::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same_json(a, b)),
+        (Json::Object(a), Json::Object(b)) => {
+            a.len() == b.len() && a.iter().all(|(name, a)| b.get(name).is_some_and(|b| same_json(a, b)))
+        }
+        _ => a == b,
+    }
+}
+
+pub fn compare(field: &CachedField<'_>, row: &Row, index: usize, zone: &TimeZone) -> Option<bool> {
+    let column = &row.table.columns[index];
+    let Some(bytes) = row.get(index) else {
+        return match field {
+            CachedField::Null => Some(true),
+            // Go and Java primitives have no NULL, and write their zero.
+            CachedField::Bool(false) | CachedField::Nested(_) => None,
+            CachedField::Number(number) if same_number(number, "0") == Some(true) => None,
+            CachedField::Text(text)
+                if matches!(&**text, "" | "0" | "null" | "None") || text.starts_with("0001-01-01") =>
+            {
+                None
+            }
+            _ => Some(false),
+        };
+    };
+    let text = match field {
+        CachedField::Null => {
+            return if bytes.starts_with(b"0000-00-00") { None } else { Some(column.holds_json && bytes == b"null") };
+        }
+        CachedField::Bytes(raw) => return (*raw == bytes).then_some(true),
+        CachedField::Bool(value) => {
+            if *value {
+                "true"
+            } else {
+                "false"
+            }
+        }
+        CachedField::Number(text) | CachedField::Nested(text) => text,
+        CachedField::Text(text) => text,
+    };
+    if text.as_bytes() == bytes && !matches!(column.kind, Kind::Float { bytes: 4, .. }) {
+        return Some(true);
+    }
+    if let Kind::Binary { .. } | Kind::Opaque = column.kind {
+        return (base64::prelude::BASE64_STANDARD.encode(bytes) == text
+            || hex::encode(bytes).eq_ignore_ascii_case(text))
+        .then_some(true);
+    }
+    let cell = str::from_utf8(bytes).ok()?;
+    match (&column.kind, field) {
+        (Kind::Date | Kind::DateTime { .. } | Kind::Timestamp { .. }, _) => {
+            let is_instant = matches!(column.kind, Kind::Timestamp { .. });
+            same_moment(
+                field,
+                text,
+                &DateCell { local: cell.parse().ok()?, instant: row.instant(index, zone)?, is_instant },
+            )
+        }
+        _ if column.holds_json || matches!(field, CachedField::Nested(_)) => {
+            let (ours, theirs) =
+                (serde_json::from_str(cell).ok()?, serde_json::from_str(text).unwrap_or_else(|_| Json::from(text)));
+            let alike = std::mem::discriminant(&ours) == std::mem::discriminant(&theirs) && !text.contains("\"@");
+            same_json(&ours, &theirs).then_some(true).or(alike.then_some(false))
+        }
+        _ if column.is_number() && matches!(text, "true" | "false") => {
+            Some((same_number(cell, "0")?) == (text == "false"))
+        }
+        (&Kind::Float { bytes, .. }, _) => {
+            same_float(text.parse().ok()?, row.exact(index).unwrap_or(cell).parse().ok()?, bytes == 4)
+        }
+        _ if column.is_number() => same_number(cell, text),
+        (Kind::Time { .. }, _) => (text.matches(':').count() == 2).then(|| trim_fraction(cell) == trim_fraction(text)),
+        (Kind::Enum(labels), _) => {
+            labels.names.iter().any(|label| label.eq_ignore_ascii_case(text)).then(|| cell.eq_ignore_ascii_case(text))
+        }
+        (Kind::Uuid | Kind::Inet6, _) => Some(cell.eq_ignore_ascii_case(text)),
+        // The text may have changed from `7` to `007`.
+        (_, CachedField::Number(_)) => same_number(cell, text).filter(|is_same| !is_same),
+        (_, CachedField::Text(_)) => Some(false),
+        _ => None,
+    }
+}
+
+fn same_float(cached: f64, stored: f64, is_single: bool) -> Option<bool> {
+    if cached == stored || (is_single && cached as f32 == stored as f32) {
+        return Some(true);
+    }
+    // The server prints six digits of a FLOAT, and PHP fourteen of a DOUBLE.
+    let rounding = if is_single { 1e-5 } else { 1e-13 };
+    if (cached - stored).abs() <= stored.abs() * rounding { None } else { Some(false) }
+}
+
+/// The value of a date or time column.
+struct DateCell {
+    local: DateTime,
+    /// Going by the source's zone.
+    instant: Timestamp,
+    /// Only a TIMESTAMP stores an instant. The application may keep a DATETIME in UTC, or in any other zone.
+    is_instant: bool,
+}
+
+fn same_moment(field: &CachedField<'_>, text: &str, cell: &DateCell) -> Option<bool> {
+    let in_utc = |instant: Timestamp| TimeZone::UTC.to_datetime(instant);
+    // The wall-clock time that the field shows, and the instant that it names, if it does.
+    let (local, instant) = match (field, text.parse::<f64>()) {
+        (CachedField::Nested(parts), _) => (date_from_parts(parts)?, None),
+        (_, Ok(epoch)) => {
+            let in_each_unit =
+                [1e6, 1e3, 1.0].map(|micros| Timestamp::from_microsecond((epoch * micros).round() as i64));
+            let nearest = in_each_unit.into_iter().flatten().min_by_key(|at| at.duration_since(cell.instant).abs())?;
+            (in_utc(nearest), Some(nearest))
+        }
+        _ => {
+            let pieces = Pieces::parse(text).ok()?;
+            if pieces.time().is_none() && cell.local.time() != jiff::civil::Time::MIN {
+                return (pieces.date() != cell.local.date()).then_some(false);
+            }
+            let local = pieces.date().to_datetime(pieces.time().unwrap_or_default());
+            (local, pieces.to_numeric_offset().and_then(|offset| offset.to_timestamp(local).ok()))
+        }
+    };
+    let is_exact = match instant {
+        None => local == cell.local,
+        Some(instant) => instant == cell.instant && (cell.is_instant || local == cell.local),
+    };
+    if is_exact {
+        return Some(true);
+    }
+    // A serializer may cut or round the fraction, and the application may be in another time zone.
+    let precision = [1_000_000_000, 1_000_000, 1000].into_iter().find(|unit| local.subsec_nanosecond() % unit == 0);
+    let precision = i128::from(precision.unwrap_or(1));
+    let may_be_same = |apart: SignedDuration| {
+        let off_quarter_hour = (apart.abs().as_nanos() + precision - 1) % (900 * 1_000_000_000);
+        apart.abs() <= SignedDuration::from_hours(15) && off_quarter_hour < 2 * precision - 1
+    };
+    let as_instant = instant.map(|instant| instant.duration_since(cell.instant));
+    if may_be_same(local.duration_since(cell.local)) || as_instant.is_some_and(may_be_same) {
+        None
+    } else {
+        Some(false)
+    }
+}
+
+/// Jackson's `[2026, 1, 2, 3, 4, 5, 678000000]`, which leaves out the zeros at its end.
+fn date_from_parts(json: &str) -> Option<DateTime> {
+    let mut parts: Vec<i32> = serde_json::from_str(json).ok()?;
+    if !(3..=7).contains(&parts.len()) {
+        return None;
+    }
+    parts.resize(7, 0);
+    let small = |nth: usize| i8::try_from(parts[nth]).ok();
+    DateTime::new(parts[0].try_into().ok()?, small(1)?, small(2)?, small(3)?, small(4)?, small(5)?, parts[6]).ok()
+}
+
+/// A cell as a flag. Text that spells neither value is not guessed at.
+pub fn truth(column: &Column, cell: &[u8]) -> Option<bool> {
+    if column.is_number() {
+        return Some(str::from_utf8(cell).ok()?.parse::<f64>().ok()? != 0.0);
+    }
+    match &*cell.trim_ascii().to_ascii_lowercase() {
+        b"1" | b"t" | b"true" | b"y" | b"yes" | b"on" | [1] => Some(true),
+        b"0" | b"f" | b"false" | b"n" | b"no" | b"off" | [0] | [] => Some(false),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{row, table};
+
+    #[test]
+    fn the_usual_encodings_are_known_and_the_rest_is_not_called_stale() {
+        const AT: Option<&str> = Some("2026-01-02 03:04:05.678");
+        for (column, cell, json, expected) in [
+            ("bigint", Some("7"), r#"["java.lang.Long",7]"#, Some(true)),
+            ("bigint", Some("7"), r#""8""#, Some(false)),
+            ("bigint", Some("9007199254740993"), "9007199254740992", None),
+            ("int", Some("7"), r#""seven""#, None),
+            ("int", Some("7"), "null", Some(false)),
+            ("int", None, "0", None),
+            ("int", None, "3", Some(false)),
+            ("tinyint", Some("1"), "true", Some(true)),
+            ("tinyint", Some("0"), "true", Some(false)),
+            ("decimal(9,2)", Some("100.50"), "1.005E2", Some(true)),
+            ("float", Some("0.1"), "0.10000000149", Some(true)),
+            ("float", Some("121.475|121.47470092773438"), "121.4747", Some(true)),
+            ("float", Some("121.475|121.47470092773438"), "121.4737", None),
+            ("float", Some("121.475|121.47470092773438"), "121.475", None),
+            ("double", Some("0.30000000000000004"), "0.3", None),
+            ("text", Some("007"), "7", None),
+            ("text", Some("é\""), r#""\u00e9\"""#, Some(true)),
+            ("text", Some("a"), r#""b""#, Some(false)),
+            ("text", Some("a,b"), r#"["a","b"]"#, None),
+            ("enum('on','off')", Some("on"), r#""OFF""#, Some(false)),
+            ("enum('on','off')", Some("on"), "1", None),
+            ("json", Some(r#"{"a": 1.0, "b": 2}"#), r#"{"b":2,"a":1}"#, Some(true)),
+            ("json", Some(r#"{"a": 1}"#), r#""{\"a\":2}""#, Some(false)),
+            ("blob", Some("hi"), r#""aGk=""#, Some(true)),
+            ("datetime(3)", AT, "1767323045678", Some(true)),
+            ("datetime(3)", AT, "1767323045", None),
+            ("datetime(3)", AT, "1767323047678", Some(false)),
+            ("datetime(3)", AT, "1767294245678", None),
+            ("datetime(3)", AT, r#""2026-01-02T11:04:05.678+08:00""#, None),
+            ("timestamp(3)", AT, r#""2026-01-02T11:04:05.678+08:00""#, Some(true)),
+            ("datetime(3)", AT, r#""2026-01-02T03:04:05.678Z""#, Some(true)),
+            ("datetime(3)", AT, r#""2026-01-02T03:04:05Z""#, None),
+            ("datetime(3)", AT, "[2026,1,2,3,4,5,678000000]", Some(true)),
+            ("datetime(3)", AT, r#""Jan 2, 2026""#, None),
+            ("date", Some("2026-01-02"), r#""2026-01-03""#, Some(false)),
+        ] {
+            assert_eq!(found(column, cell, json, &TimeZone::UTC), expected, "{column} {cell:?} {json}");
+        }
+    }
+
+    #[test]
+    fn a_time_that_differs_by_the_zones_offset_is_not_fresh() {
+        let east = TimeZone::fixed(jiff::tz::offset(1));
+        for (column, json, expected) in [
+            ("timestamp", r#""2026-03-02T10:00:00Z""#, Some(true)),
+            ("timestamp", r#""2026-03-02T11:00:00Z""#, None),
+            ("timestamp", "1772445600", Some(true)),
+            ("timestamp", "1772449200", None),
+            ("datetime", r#""2026-03-02T11:00:00+01:00""#, Some(true)),
+            ("datetime", r#""2026-03-02T11:00:00""#, Some(true)),
+            ("datetime", r#""2026-03-02T11:00:00Z""#, None),
+            ("datetime", r#""2026-03-02T10:00:00Z""#, None),
+            ("datetime", r#""2026-03-02T10:07:00Z""#, Some(false)),
+        ] {
+            assert_eq!(found(column, Some("2026-03-02 11:00:00"), json, &east), expected, "{column} {json}");
+        }
+    }
+
+    fn found(column: &str, cell: Option<&str>, json: &str, zone: &TimeZone) -> Option<bool> {
+        compare(
+            &CachedField::from_json(json).unwrap(),
+            &row(&table("a.b", &[&format!("c {column}")]), &[cell]),
+            0,
+            zone,
+        )
+    }
+}

@@ -1,0 +1,325 @@
+//! Says whether a cached value agrees with its row. It says Stale only where a field contradicts the row.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+use jiff::tz::TimeZone;
+use serde_json::Value as Json;
+use serde_json::value::RawValue;
+
+use super::Cached;
+use super::compare::{CachedField, compare, same_json, unwrap_class};
+use crate::config::{Action, Text};
+use crate::model::{Row, Table, same_name};
+use crate::rules::Rule;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// `whole` if the value shows every column, so that nothing it leaves out can be stale.
+    Fresh {
+        whole: bool,
+    },
+    Stale(Difference),
+    Unknown,
+    Lease,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Difference {
+    Field {
+        name: String,
+        cached: String,
+        row: String,
+    },
+    RowIsGone,
+    RowExists,
+    /// A mirror lacks the row's key.
+    Missing,
+    Value,
+}
+
+impl Verdict {
+    pub fn label(&self) -> &'static str {
+        match self {
+            Self::Fresh { .. } => "fresh",
+            Self::Stale(_) => "stale",
+            Self::Unknown => "unknown",
+            Self::Lease => "lease",
+        }
+    }
+}
+
+/// The fields of a JSON object or a hash, out of their wrappers.
+#[derive(Default)]
+pub struct Fields<'a> {
+    fields: Vec<(Cow<'a, str>, CachedField<'a>)>,
+    /// An envelope holds more than the row.
+    enveloped: bool,
+}
+
+/// A table's columns by their names without case and underscores, and by the names that the rule gives them.
+#[derive(Default)]
+pub struct Names(HashMap<String, usize>);
+
+fn plain_name(name: &str, out: &mut String) {
+    out.clear();
+    out.extend(name.chars().filter(|c| !matches!(c, '_' | '-')).map(|c| c.to_ascii_lowercase()));
+}
+
+impl Names {
+    pub fn new(table: &Table, renames: &BTreeMap<String, Text>) -> Self {
+        let own = table.columns.iter().enumerate().map(|(column, definition)| (&*definition.name, column));
+        let renamed = renames.iter().filter_map(|(from, to)| Some((&**to, table.find(from)?)));
+        let entry = |(name, column)| {
+            let mut plain = String::new();
+            plain_name(name, &mut plain);
+            (plain, column)
+        };
+        Self(own.chain(renamed).map(entry).collect())
+    }
+
+    pub fn find(&self, name: &str, scratch: &mut String) -> Option<usize> {
+        plain_name(name, scratch);
+        self.0.get(scratch).copied()
+    }
+}
+
+/// A field's name, which is copied only if it has escapes.
+#[derive(serde::Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Name<'a>(#[serde(borrow)] pub Cow<'a, str>);
+
+fn object(json: &str) -> Option<BTreeMap<Name<'_>, &RawValue>> {
+    serde_json::from_str(unwrap_class(json.trim()).unwrap_or(json)).ok()
+}
+
+/// A field in which a serializer names the class.
+pub fn is_type_hint(name: &str) -> bool {
+    matches!(name, "@class" | "@type" | "_class" | "$type")
+}
+
+impl<'a> Fields<'a> {
+    pub fn of(cached: &'a Cached, names: &Names) -> Self {
+        let mut this = match cached {
+            Cached::Text(text) => Self::of_json(text, names).unwrap_or_default(),
+            Cached::Hash(parts) => {
+                let field = |value: &'a [u8]| match str::from_utf8(value) {
+                    Ok(text) if text.starts_with(['"', '[']) && serde_json::from_str::<&RawValue>(text).is_ok() => {
+                        CachedField::from_json(text).unwrap_or(CachedField::Bytes(value))
+                    }
+                    Ok(text) => CachedField::Text(text.into()),
+                    Err(_) => CachedField::Bytes(value),
+                };
+                let fields =
+                    parts.as_chunks().0.iter().map(|[name, value]| (String::from_utf8_lossy(name), field(value)));
+                Self { fields: fields.collect(), enveloped: false }
+            }
+            Cached::Absent | Cached::Other => Self::default(),
+        };
+        this.fields.retain(|(name, _)| !is_type_hint(name));
+        this
+    }
+
+    fn of_json(text: &'a [u8], names: &Names) -> Option<Self> {
+        let outer = object(str::from_utf8(text).ok()?)?;
+        let inner = outer
+            .get(&Name("data".into()))
+            .filter(|_| !names.0.contains_key("data"))
+            .and_then(|data| object(data.get()));
+        let enveloped = inner.is_some();
+        let fields = inner
+            .unwrap_or(outer)
+            .into_iter()
+            .map(|(name, value)| Some((name.0, CachedField::from_json(value.get())?)));
+        Some(Self { fields: fields.collect::<Option<_>>()?, enveloped })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.fields.is_empty()
+    }
+
+    pub fn len(&self) -> usize {
+        self.fields.len()
+    }
+
+    /// The columns that any of the values speaks of. Most of a template's values have the same fields.
+    pub fn columns_of_all(all: &[Self], names: &Names) -> impl Iterator<Item = usize> {
+        let same_names =
+            |a: &Self, b: &Self| a.fields.iter().map(|field| &field.0).eq(b.fields.iter().map(|field| &field.0));
+        all.chunk_by(same_names).flat_map(|alike| alike[0].columns(names))
+    }
+
+    /// The columns that the value speaks of.
+    pub fn columns(&self, names: &Names) -> impl Iterator<Item = usize> {
+        let mut scratch = String::new();
+        self.fields.iter().filter_map(move |(name, _)| names.find(name, &mut scratch))
+    }
+
+    /// Whether this is a row, and the one that its key names by these columns and values.
+    pub fn reads_as_row(&self, key: &[(&str, &[u8])], names: &Names) -> bool {
+        let mut plain = [String::new(), String::new()];
+        for (name, field) in &self.fields {
+            plain_name(name, &mut plain[0]);
+            for (column, value) in key {
+                plain_name(column, &mut plain[1]);
+                if plain[0] == plain[1] {
+                    return same_name(&shown(field), &String::from_utf8_lossy(value));
+                }
+            }
+        }
+        2 * self.columns(names).count() > self.fields.len()
+    }
+
+    /// How many fields agree with the row, and the verdict. Where `relevant` lists columns, only those can be stale.
+    pub fn against(&self, row: &Row, names: &Names, relevant: &[String], zone: &TimeZone) -> (usize, Verdict) {
+        let (mut agreeing, mut understood, mut scratch) = (Vec::new(), !self.fields.is_empty(), String::new());
+        for (name, field) in &self.fields {
+            let Some(index) = names.find(name, &mut scratch).filter(|&index| row.places[index].is_some()) else {
+                understood = false;
+                continue;
+            };
+            let (column, cell) = (&row.table.columns[index], row.get(index));
+            match compare(field, row, index, zone) {
+                Some(true) => agreeing.push(index),
+                _ if !relevant.is_empty() && !relevant.iter().any(|name| same_name(name, &column.name)) => {}
+                Some(false) => {
+                    let row = cell.map_or("NULL".into(), |cell| String::from_utf8_lossy(cell).into_owned());
+                    return (
+                        0,
+                        Verdict::Stale(Difference::Field { name: column.name.clone(), cached: shown(field), row }),
+                    );
+                }
+                None => understood = false,
+            }
+        }
+        agreeing.sort_unstable();
+        agreeing.dedup();
+        let whole = !self.enveloped && agreeing.len() == row.table.columns.len();
+        (agreeing.len(), if understood { Verdict::Fresh { whole } } else { Verdict::Unknown })
+    }
+}
+
+fn shown(field: &CachedField<'_>) -> String {
+    match field {
+        CachedField::Null => "null".into(),
+        CachedField::Bool(value) => value.to_string(),
+        CachedField::Number(text) | CachedField::Nested(text) => (*text).into(),
+        CachedField::Text(text) => text.to_string(),
+        CachedField::Bytes(bytes) => bytes.escape_ascii().to_string(),
+    }
+}
+
+pub fn is_missing_marker(rule: &Rule, cached: &Cached) -> bool {
+    matches!((&rule.missing, cached), (Some(missing), Cached::Text(text)) if missing.value.as_bytes() == text)
+}
+
+/// `row` is `None` if there is no such row.
+pub fn by_row(
+    rule: &Rule,
+    cached: &Cached,
+    fields: &Fields<'_>,
+    names: &Names,
+    row: Option<&Row>,
+    zone: &TimeZone,
+) -> Verdict {
+    match (row, is_missing_marker(rule, cached)) {
+        (None, true) => Verdict::Fresh { whole: true },
+        (Some(_), true) => Verdict::Stale(Difference::RowExists),
+        // A written value follows all of its columns, whatever `columns` says.
+        (Some(row), false) if rule.action != Action::Delete => fields.against(row, names, &[], zone).1,
+        (Some(row), false) => fields.against(row, names, &rule.columns, zone).1,
+        (None, false)
+            if fields.fields.iter().any(|(_, field)| *field != CachedField::Null)
+                && fields.columns(names).next().is_some() =>
+        {
+            Verdict::Stale(Difference::RowIsGone)
+        }
+        (None, false) => Verdict::Unknown,
+    }
+}
+
+/// For a rule whose `query` gave `expected`, or nothing.
+pub fn by_query(rule: &Rule, cached: &Cached, expected: Option<&[u8]>) -> Verdict {
+    let (text, expected) = match (cached, expected, is_missing_marker(rule, cached)) {
+        (_, None, true) => return Verdict::Fresh { whole: true },
+        (_, None, false) => return Verdict::Stale(Difference::RowIsGone),
+        (Cached::Text(text), Some(expected), _) if text == expected => return Verdict::Fresh { whole: true },
+        (_, Some(_), true) => return Verdict::Stale(Difference::RowExists),
+        (Cached::Text(text), Some(expected), false) => (text, expected),
+        _ => return Verdict::Unknown,
+    };
+    match (serde_json::from_slice(text), serde_json::from_slice(expected)) {
+        (Ok(ours), Ok(theirs)) if same_json(&ours, &theirs) => Verdict::Fresh { whole: true },
+        (Ok(ours), Ok(theirs)) => contradiction("", &ours, &theirs).map_or(Verdict::Unknown, Verdict::Stale),
+        (Err(_), Err(_)) => Verdict::Stale(Difference::Value),
+        _ => Verdict::Unknown,
+    }
+}
+
+/// A logical expiry differs at each reading, and says nothing of the row.
+fn contradiction(name: &str, cached: &Json, expected: &Json) -> Option<Difference> {
+    match (cached, expected) {
+        (Json::Object(cached), Json::Object(expected)) => {
+            let shared = cached.iter().filter(|(name, _)| !name.to_lowercase().contains("expir"));
+            shared.filter_map(|(name, cached)| contradiction(name, cached, expected.get(name)?)).next()
+        }
+        _ if same_json(cached, expected) => None,
+        _ if name.is_empty() => Some(Difference::Value),
+        _ => Some(Difference::Field { name: name.into(), cached: cached.to_string(), row: expected.to_string() }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{config, row, table};
+    use crate::rules::Plan;
+
+    fn verdict(cached: &Cached, exists: bool) -> String {
+        let plan = Plan::new(&config("- {table: a.b, key: 'k:{id}'}")).unwrap();
+        let table = table("a.b", &["id int", "shop_id int"]);
+        let (row, names) = (row(&table, &[Some("1"), Some("7")]), Names::new(&table, &BTreeMap::new()));
+        match by_row(
+            &plan.rules[0],
+            cached,
+            &Fields::of(cached, &names),
+            &names,
+            exists.then_some(&row),
+            &TimeZone::UTC,
+        ) {
+            Verdict::Fresh { whole: true } => "whole".into(),
+            other => other.label().into(),
+        }
+    }
+
+    #[test]
+    fn verdicts() {
+        for (value, with_row, without) in [
+            (r#"{"id":1,"shopId":7}"#, "whole", "stale"),
+            (r#"{"ID":1}"#, "fresh", "stale"),
+            (r#"{"@class":"a.B","id":1,"shop_id":8}"#, "stale", "stale"),
+            (r#"["com.shop.Product",{"id":1,"ShopID":7}]"#, "whole", "stale"),
+            (r#"{"data":{"id":1,"shopId":7},"expireTime":5}"#, "fresh", "stale"),
+            (r#"{"id":1,"shopName":"x"}"#, "unknown", "stale"),
+            (r#"{"shopName":"x","id":2}"#, "stale", "stale"),
+            ("{}", "unknown", "unknown"),
+            ("", "unknown", "unknown"),
+            ("[1]", "unknown", "unknown"),
+        ] {
+            let cached = Cached::Text(value.into());
+            assert_eq!([verdict(&cached, true), verdict(&cached, false)], [with_row, without], "{value}");
+        }
+        assert_eq!(verdict(&Cached::Hash(vec!["shopId".into(), "\"7\"".into()]), true), "fresh");
+        assert_eq!(verdict(&Cached::Text("[".repeat(100_000).into()), true), "unknown");
+    }
+
+    #[test]
+    fn a_logical_expiry_is_not_staleness() {
+        let plan = Plan::new(&config("- {table: a.b, key: 'k:{id}'}")).unwrap();
+        let judge = |cached: &str| {
+            by_query(&plan.rules[0], &Cached::Text(cached.into()), Some(br#"{"data": {"n": 1}, "expireAt": 9}"#))
+        };
+        assert_eq!(judge(r#"{"data":{"n":1},"expireAt":5}"#), Verdict::Unknown);
+        assert_eq!(judge(r#"{"data":{"n":2},"expireAt":9}"#).label(), "stale");
+    }
+}

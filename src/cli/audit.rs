@@ -224,7 +224,7 @@ impl Audit<'_> {
                             printable(item.name),
                             describe_difference(difference, self.options.values)
                         ))?;
-                        stale.add_found(plan, item.origin, item.name);
+                        stale.add_found(plan.target(item.origin.target).rule.effect.on_change(), *item);
                         self.count(Tally::Stale);
                     }
                     _ => self.count(Tally::Unknown),

@@ -10,7 +10,6 @@ use md5::Digest;
 
 use super::replay::Options;
 use super::{say, with_cache};
-use crate::config::Action;
 use crate::model::error::NeedsPerson;
 use crate::model::{Table, TableName, Value, glob};
 use crate::mysql::{SqlMode, text};
@@ -103,7 +102,7 @@ async fn fill(options: &Options, actions: &Actions, jobs: &[TableBackfill]) -> R
             .iter()
             .flat_map(|job| &job.rules)
             .flat_map(|rule| actions.plan.targets_of(rule))
-            .filter(|target| target.is_pattern);
+            .filter(|target| target.is_pattern());
         left.sweeps.add_all(patterns.map(|target| target.id), Reason::Overflow);
     }
     let (bar, mut saved_at) = (progress_bar(&actions.source, &jobs[first.unwrap_or(0)..]).await?, Instant::now());
@@ -134,7 +133,7 @@ async fn fill(options: &Options, actions: &Actions, jobs: &[TableBackfill]) -> R
     bar.finish_and_clear();
     let unwritten = actions.sweep(&left.sweeps, &left.patterns, &|_, _| ()).await?;
     on_key(redis::cmd("UNLINK").arg(&key).take()).await?;
-    let sweeps_a_mirror = left.sweeps.0.keys().any(|&id| actions.plan.target(id).rule.action == Action::Mirror);
+    let sweeps_a_mirror = left.sweeps.0.keys().any(|&id| actions.plan.target(id).rule.effect.keeps_every_row());
     ensure!(
         left.refreshes.is_empty() && unwritten.is_empty() && !sweeps_a_mirror,
         "some mirrored keys couldn't be written; see above why, and run it again"

@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::init::skeleton;
 use super::{ConfigFile, say};
-use crate::config::{Action, Config};
+use crate::config::Config;
 use crate::daemon::checkpoint_file::CheckpointFile;
 use crate::model::error::describe;
 use crate::model::{Change, Kind, ReadCommits, Table, TableName};
@@ -133,7 +133,7 @@ async fn check_cache(report: &mut Report, config: &Config, plan: &Plan) -> Resul
             "Redis refuses INFO, so a lost marker always sweeps; allow it with ACL SETUSER <user> +info",
         );
     }
-    if plan.rules.iter().any(|rule| rule.action != Action::Delete) {
+    if plan.rules.iter().any(|rule| rule.effect.writes_values()) {
         cache.primaries[0].call::<()>(redis::cmd("EVAL").arg("return 1").arg(0)).await?;
     }
     Ok(cache)
@@ -245,7 +245,7 @@ async fn check_rule(report: &mut Report, source: &Source, rule: &Rule) -> Result
             example.map_or("no row gives a key yet".into(), |item| format!("for example {}", printable(item.name)));
         report.note("ok", format_args!("rule {}: {}, {example}", rule.name, target.template.text));
     }
-    for select in rule.lookup.iter().chain(rule.query.iter().filter(|_| rule.lookup.is_none())) {
+    for select in rule.lookup.iter().chain(rule.effect.query().into_iter().filter(|_| rule.lookup.is_none())) {
         let columns = model.find_all(&select.parameters).unwrap_or_default();
         let values: Vec<_> = columns
             .iter()
@@ -308,7 +308,7 @@ async fn check_keys(report: &mut Report, actions: &Actions) -> Result<()> {
             None => *uncovered.entry(skeleton(&key).0.join("*")).or_default() += 1,
         }
     }
-    for (id, keys) in owned.iter().filter(|(id, _)| !actions.plan.target(**id).has_field) {
+    for (id, keys) in owned.iter().filter(|(id, _)| !actions.plan.target(**id).is_field()) {
         let (items, target): (Vec<_>, _) = (
             keys.iter().take(KEYS_PER_TEMPLATE).map(|key| Item::named(Origin::of(*id), key)).collect(),
             actions.plan.target(*id),

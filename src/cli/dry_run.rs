@@ -5,7 +5,6 @@ use std::io::Write;
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::config::Action;
 use crate::daemon::board::{Board, State};
 use crate::model::{Change, Position};
 use crate::mysql::log;
@@ -95,12 +94,7 @@ impl Options {
                 Change::Update => "update",
                 Change::Delete => "delete",
             };
-            let action = match target.rule.action {
-                _ if is_scan => "pattern",
-                Action::Delete => "delete",
-                Action::Refresh => "refresh",
-                Action::Mirror => "mirror",
-            };
+            let action = if is_scan { "pattern" } else { target.rule.effect.label() };
             print(item, event, action)?;
         }
         for (&id, sweep) in &work.sweeps.0 {

@@ -42,7 +42,7 @@ pub async fn run(options: Options) -> Result<bool> {
     }
     for target in owners.iter().map(|&id| actions.plan.target(id)) {
         say(format_args!("rule:  {} ({})", target.rule.name, target.template.text))?;
-        if target.has_field {
+        if target.is_field() {
             let each = async |fields: Items| {
                 for field in fields.iter() {
                     say(format_args!("name:  {}", printable(field.name)))?;

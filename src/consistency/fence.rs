@@ -139,7 +139,7 @@ impl Fence {
 mod tests {
     use super::*;
     use crate::consistency::ticket::Holds;
-    use crate::model::{Position, VisibleCommits};
+    use crate::model::{Point, Position, VisibleCommits};
     use crate::rules::{Item, Origin};
 
     #[test]

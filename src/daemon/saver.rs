@@ -8,7 +8,6 @@ use tokio::sync::Mutex;
 use tokio::time::sleep;
 
 use super::{Daemon, TICK};
-use crate::config::Action;
 use crate::consistency::checkpoint::{Checkpoint, Undoable};
 use crate::model::Position;
 use crate::pipeline::Pipeline;
@@ -134,7 +133,7 @@ impl<'a> CheckpointSaver<'a> {
     /// Saves until `finishing` has ended, and once more. A slow disk doesn't hold up the marker.
     pub async fn run(&self, finishing: impl Future<Output = ()>) -> Result<()> {
         let actions = &self.pipeline.actions;
-        let writes_values = actions.plan.rules.iter().any(|rule| rule.action != Action::Delete);
+        let writes_values = actions.plan.rules.iter().any(|rule| rule.effect.writes_values());
         let marking = async {
             let mut finishing = std::pin::pin!(finishing);
             loop {

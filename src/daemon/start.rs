@@ -7,7 +7,6 @@ use anyhow::{Result, anyhow};
 use jiff::tz::TimeZone;
 
 use super::{Daemon, Setup};
-use crate::config::Action;
 use crate::consistency::checkpoint::{Checkpoint, Choice, Owed, RuleChoice, RuleRecord, Undoable, choose};
 use crate::model::error::{LogLost, describe};
 use crate::model::{Point, Position};
@@ -217,7 +216,7 @@ fn owed(
         return Some((Owed::Sweep, Reason::LostMarker));
     } else if has_lost_log || inherited == Some(Owed::Sweep) {
         return Some((Owed::Sweep, Reason::LostLog));
-    } else if rule.action != Action::Mirror {
+    } else if !rule.effect.keeps_every_row() {
         return None;
     } else if choice.is_emptied || went_back {
         return Some((Owed::Fill, Reason::LostMarker));
@@ -228,7 +227,8 @@ fn owed(
             && (&checkpoint.zone, &checkpoint.redis) == (&now.zone, &now.redis)
             && checkpoint.evictions.is_some_and(|evictions| Some(evictions) == now.evictions)
     };
-    let is_whole = !choice.checkpoints.is_empty() && choice.checkpoints.iter().all(left_it_whole) && rule.ttl.is_none();
+    let is_whole =
+        !choice.checkpoints.is_empty() && choice.checkpoints.iter().all(left_it_whole) && rule.effect.ttl().is_none();
     if is_whole && inherited.is_none() { None } else { Some((Owed::Fill, Reason::Fill)) }
 }
 
@@ -245,7 +245,7 @@ fn inherit(record: &mut RuleRecord, rule: &Rule, choice: &RuleChoice<'_>) {
     let earlier = records(rule, choice).flat_map(|earlier| earlier.replaces.iter().map(String::as_str));
     let replaced = choice.predecessors.iter().copied().chain(earlier).filter(|fingerprint| seen.insert(fingerprint));
     record.replaces = replaced.take(MOST_PREDECESSORS).map(str::to_owned).collect();
-    if rule.action == Action::Mirror {
+    if rule.effect.keeps_every_row() {
         record.claims = records(rule, choice)
             .map(|earlier| &earlier.claims)
             .max_by_key(|claims| claims.len())

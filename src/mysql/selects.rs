@@ -21,7 +21,7 @@ const PASSING: [u16; 8] = [1040, 1053, 1203, LOCK_WAIT_TIMEOUT, 1213, 1226, 1317
 /// Learns whether a rule's SQL runs, what its lookup gives and which tables it reads. DDL on those may change that.
 pub async fn prepare(db: &Db, catalog: &RefCell<Catalog>, rule: &Rule) -> Result<()> {
     let lookup = analyse(db, catalog, rule.lookup.as_ref()).await?;
-    let query = analyse(db, catalog, rule.query.as_ref()).await?;
+    let query = analyse(db, catalog, rule.effect.query()).await?;
     let results = match results(db, rule).await {
         Ok(results) => Some(Ok(results)),
         Err(error) if mysql_code(&error) == Some(LOCK_WAIT_TIMEOUT) && catalog.borrow().is_prepared(rule) => None,
@@ -62,7 +62,7 @@ async fn analyse(db: &Db, catalog: &RefCell<Catalog>, select: Option<&Select>) -
 
 /// Prepares a rule's SQL, and gives the columns of its lookup.
 async fn results(db: &Db, rule: &Rule) -> Result<Option<Table>> {
-    if let Some(query) = &rule.query {
+    if let Some(query) = rule.effect.query() {
         let columns = db.describe(&query.text(|_| "?")).await?.len();
         ensure!(columns == 1, NeedsPerson(format!("`value.query` gives {columns} columns, and must give one")));
     }

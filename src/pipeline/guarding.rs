@@ -7,7 +7,6 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Pipeline;
 use super::pace::Pace;
-use crate::config::Action;
 use crate::consistency::Millis;
 use crate::consistency::guard::{Cover, Finding, Lapse, Suspect};
 use crate::redis::Reports;
@@ -106,14 +105,14 @@ impl Pipeline {
         for (suspect, finding) in suspects.iter().zip(findings) {
             let (target, evicts) =
                 (plan.target(suspect.origin.target), self.guard.borrow_mut().settle(suspect, finding, now));
-            let is_mirrored = target.rule.action == Action::Mirror;
+            let is_mirrored = target.rule.effect.keeps_every_row();
             target.rule.metrics.evictions.inc_by(evicts.into());
             ticket.merge(&suspect.ticket);
             if is_mirrored && self.actions.source.catalog.borrow().values_of(target, &suspect.name).is_none() {
                 // Only the table can tell the row of a key that has two readings.
                 work.sweeps.add_all(evicts.then_some(target.id), Reason::Overflow);
             } else if evicts || (is_mirrored && matches!(finding, Finding::Absent)) {
-                work.add_found(plan, suspect.origin, &suspect.name);
+                work.add_found(target.rule.effect.under_guard(), Item::named(suspect.origin, &suspect.name));
             }
         }
         self.actions.cache.delete(plan, work.deletes.iter()).await?;

@@ -10,7 +10,6 @@ use tokio::time::{Instant, sleep, timeout};
 use super::Pipeline;
 use super::actions::Mode;
 use super::pace::Pace;
-use crate::config::Action;
 use crate::consistency::checkpoint::Owed;
 use crate::consistency::ticket::Ticket;
 use crate::model::error::{describe, is_mysql, needs_person};
@@ -80,7 +79,7 @@ impl Pipeline {
         let mut work = Work::default();
         for key in keys {
             for target in plan.candidates(key) {
-                if target.rule.action == Action::Mirror && catalog.gives_key(target, key) {
+                if target.rule.effect.keeps_every_row() && catalog.gives_key(target, key) {
                     work.refreshes.push(Item::named(Origin::of(target.id), key));
                 }
             }
@@ -146,7 +145,7 @@ impl Pipeline {
             for rule in actions.plan.mirrors().filter(|rule| self.watermarks.owed(rule.index).is_none()) {
                 let is_blind = self.lost_blindly.borrow_mut().remove(&rule.index) || !self.is_tracking;
                 let (evictions_then, then) = filled[&rule.index];
-                let may_have_expired = rule.ttl.is_some_and(|ttl| then.elapsed() > ttl / 2);
+                let may_have_expired = rule.effect.ttl().is_some_and(|ttl| then.elapsed() > ttl.shortest / 2);
                 if is_blind && (evictions != evictions_then || may_have_expired) {
                     filled.insert(rule.index, (evictions, Instant::now()));
                     self.owe(rule, Owed::Fill, Reason::Fill);

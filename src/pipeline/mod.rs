@@ -30,7 +30,7 @@ use tokio::time::Instant;
 use self::actions::Actions;
 use self::queue::WorkQueue;
 pub use self::watermarks::Watermarks;
-use crate::config::{Action, MysqlUrl};
+use crate::config::MysqlUrl;
 use crate::consistency::Millis;
 use crate::consistency::fence::Fence;
 use crate::consistency::guard::Guard;
@@ -96,7 +96,7 @@ struct PendingBatch {
 impl Pipeline {
     /// For the daemon: with the guard, and with the replicas in the fence.
     pub async fn guarded(actions: Actions, from: Position) -> Result<Self> {
-        let is_watched = |target: &&Target| !target.rule.window.is_zero() || target.rule.action == Action::Mirror;
+        let is_watched = |target: &&Target| !target.rule.window.is_zero() || target.rule.effect.keeps_every_row();
         let prefixes: Vec<_> =
             actions.plan.targets.iter().filter(is_watched).map(|target| target.template.prefix()).collect();
         let is_tracking = !prefixes.is_empty() && actions.cache.track(&prefixes).await?;

@@ -71,7 +71,7 @@ impl Pipeline {
             if !facts().knows_rows {
                 self.read_keys_of_rows(target).await?;
             }
-            if self.guarded && !facts().knows_cache && !target.is_pattern {
+            if self.guarded && !facts().knows_cache && !target.is_pattern() {
                 unsurveyed.insert(target.id);
             }
         }

@@ -11,7 +11,6 @@ use tokio::time::{Instant, sleep};
 use super::Pipeline;
 use super::actions::Mode;
 use super::retry::Retry;
-use crate::config::Action;
 use crate::consistency::ticket::Ticket;
 use crate::model::error::{LogLost, describe};
 use crate::mysql::reader::{Batch, Range, Reader, Until};
@@ -88,7 +87,7 @@ impl Pipeline {
                 }
             };
             let mut mirrors = work.sweeps.clone();
-            mirrors.0.retain(|&id, _| self.actions.plan.target(id).rule.action == Action::Mirror);
+            mirrors.0.retain(|&id, _| self.actions.plan.target(id).rule.effect.keeps_every_row());
             if !mirrors.0.is_empty() {
                 self.find_peers().await?;
             }
@@ -114,7 +113,7 @@ impl Pipeline {
     fn pause_after(&self, work: &Work, took: Duration) -> Duration {
         let gap = self.actions.source.config.sweep.gap.0;
         let reads_rows = |(&id, sweep): (_, &Sweep)| {
-            sweep.scope == Scope::Orphans || self.actions.plan.target(id).rule.action == Action::Mirror
+            sweep.scope == Scope::Orphans || self.actions.plan.target(id).rule.effect.keeps_every_row()
         };
         match &work.sweeps.0 {
             none if none.is_empty() => took.min(gap),

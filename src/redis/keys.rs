@@ -7,7 +7,6 @@ use redis::{Cmd, Value};
 
 use super::{Cache, refusal};
 use crate::rules::{Item, Plan};
-use crate::template::split_field;
 use crate::value::Cached;
 
 /// More in one command would hold up Redis's other clients.
@@ -20,10 +19,6 @@ pub(super) fn command(name: &str, key: &[u8]) -> Cmd {
     let mut command = Cmd::with_capacity(6, 32 + key.len());
     command.arg(name).arg(key);
     command
-}
-
-pub(super) fn key_and_field<'a>(plan: &Plan, item: &Item<'a>) -> (&'a [u8], Option<&'a [u8]>) {
-    if plan.target(item.origin.target).has_field { split_field(item.name) } else { (item.name, None) }
 }
 
 impl Cache {
@@ -186,4 +181,8 @@ impl Cache {
         };
         Ok(if parts.is_empty() { Cached::Absent } else { Cached::Hash(parts) })
     }
+}
+
+pub(super) fn key_and_field<'a>(plan: &Plan, item: &Item<'a>) -> (&'a [u8], Option<&'a [u8]>) {
+    plan.target(item.origin.target).split(item.name)
 }

@@ -9,8 +9,9 @@ use tokio::time::Instant;
 
 use super::keys::key_and_field;
 use super::{Cache, Node, refusal};
-use crate::rules::{Expiry, Item, Plan};
+use crate::rules::{Item, Plan};
 use crate::value::Cached;
+use crate::value::spec::Expiry;
 
 const SOURCE: &str = include_str!("swap.lua");
 static SCRIPT: LazyLock<redis::Script> = LazyLock::new(|| redis::Script::new(SOURCE));
@@ -53,7 +54,7 @@ impl Cache {
         self.largest_value.set(writes.iter().map(|write| write.new.size()).fold(self.largest_value.get(), usize::max));
         // Strings need no script where SET can compare. That costs Redis a quarter, and isn't reported to the guard.
         let needs_no_script = |write: &Write<'_>| match (&write.old, &write.new) {
-            _ if plan.target(write.item.origin.target).has_field => false,
+            _ if plan.target(write.item.origin.target).is_field() => false,
             (Cached::Absent, Cached::Text(_)) => true,
             (Cached::Text(_), Cached::Text(_)) => self.primaries.iter().all(Node::can_compare),
             _ => false,

@@ -13,5 +13,5 @@ mod work;
 
 pub use self::catalog::{Catalog, Conventions, TableId};
 pub use self::condition::meets;
-pub use self::plan::{Expiry, Plan, Rule, Target, TargetId};
+pub use self::plan::{Plan, Remedy, Rule, Target, TargetId};
 pub use self::work::{Item, Items, Origin, Reason, Scope, Sweep, Sweeps, Work};

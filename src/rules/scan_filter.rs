@@ -26,10 +26,10 @@ fn without_spelling(key: &[u8]) -> String {
 impl<'a> ScanFilter<'a> {
     pub fn new(plan: &'a Plan, sweeps: &'a Sweeps, patterns: &'a Items) -> Self {
         let names: HashSet<_> = patterns.iter().map(|item| (item.origin.target, item.name)).collect();
-        let keys = names.iter().filter(|(id, _)| !plan.target(*id).is_pattern);
+        let keys = names.iter().filter(|(id, _)| !plan.target(*id).is_pattern());
         let swept = sweeps.0.keys().map(|&id| &plan.target(id).template).filter(|template| !template.is_constant());
         let start = |&(id, name): &(TargetId, &'a [u8])| match plan.target(id) {
-            target if target.is_pattern => name.split(|&byte| byte == b'*').next().unwrap_or_default(),
+            target if target.is_pattern() => name.split(|&byte| byte == b'*').next().unwrap_or_default(),
             target => target.template.prefix(),
         };
         Self {
@@ -43,7 +43,7 @@ impl<'a> ScanFilter<'a> {
 
     pub fn finds(&self, catalog: &Catalog, target: &Target, key: &[u8]) -> bool {
         let is_named = |name: &[u8]| self.names.contains(&(target.id, name));
-        let is_wanted = || match target.is_pattern {
+        let is_wanted = || match target.is_pattern() {
             true => target.template.patterns_over(key, is_named),
             false => {
                 !is_named(key)

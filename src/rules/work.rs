@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::catalog::follow::Lookup;
+use super::plan::{Remedy, TargetKind};
 use super::{Plan, TableId, Target, TargetId};
-use crate::config::Action;
 use crate::model::{Change, Value};
 use crate::template::copying;
 
@@ -290,10 +290,10 @@ impl Work {
         write: impl FnMut(usize, &mut Vec<u8>) -> Result<bool, E>,
     ) -> Result<bool, E> {
         let target = plan.target(origin.target);
-        let (items, values) = match target.rule.action {
-            _ if target.is_pattern => (&mut self.patterns, 0),
-            Action::Delete => (&mut self.deletes, 0),
-            Action::Refresh | Action::Mirror => (&mut self.refreshes, target.template.columns.len()),
+        let (items, values) = match (target.kind, target.rule.effect.on_change()) {
+            (TargetKind::Pattern, _) => (&mut self.patterns, 0),
+            (_, Remedy::Delete) => (&mut self.deletes, 0),
+            (_, Remedy::Rewrite) => (&mut self.refreshes, target.template.columns.len()),
         };
         items.build(origin, Name::Key(plan, target), values, write)
     }
@@ -304,9 +304,11 @@ impl Work {
     }
 
     /// Adds a key that was found in Redis.
-    pub fn add_found(&mut self, plan: &Plan, origin: Origin, name: &[u8]) {
-        let deletes = plan.target(origin.target).rule.action == Action::Delete;
-        if deletes { &mut self.deletes } else { &mut self.refreshes }.push(Item::named(origin, name));
+    pub fn add_found(&mut self, remedy: Remedy, item: Item<'_>) {
+        match remedy {
+            Remedy::Delete => self.deletes.push(item),
+            Remedy::Rewrite => self.refreshes.push(item),
+        }
     }
 
     /// Has a scan find the key in any spelling.

@@ -10,9 +10,8 @@ use serde_json::value::RawValue;
 
 use super::Cached;
 use super::compare::{CachedField, compare, same_json, unwrap_class};
-use crate::config::{Action, Text};
+use crate::config::{Missing, Text};
 use crate::model::{Row, Table, same_name};
-use crate::rules::Rule;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -209,25 +208,32 @@ fn shown(field: &CachedField<'_>) -> String {
     }
 }
 
-pub fn is_missing_marker(rule: &Rule, cached: &Cached) -> bool {
-    matches!((&rule.missing, cached), (Some(missing), Cached::Text(text)) if missing.value.as_bytes() == text)
+/// What a rule says about judging its values.
+#[derive(Clone, Copy, Default)]
+pub struct Criteria<'a> {
+    /// The value that stands for "no such row".
+    pub missing: Option<&'a Missing>,
+    /// If it lists columns, only those can make a value stale.
+    pub relevant: &'a [String],
+}
+
+pub fn is_missing_marker(missing: Option<&Missing>, cached: &Cached) -> bool {
+    matches!((missing, cached), (Some(missing), Cached::Text(text)) if missing.value.as_bytes() == text)
 }
 
 /// `row` is `None` if there is no such row.
 pub fn by_row(
-    rule: &Rule,
+    criteria: Criteria<'_>,
     cached: &Cached,
     fields: &Fields<'_>,
     names: &Names,
     row: Option<&Row>,
     zone: &TimeZone,
 ) -> Verdict {
-    match (row, is_missing_marker(rule, cached)) {
+    match (row, is_missing_marker(criteria.missing, cached)) {
         (None, true) => Verdict::Fresh { whole: true },
         (Some(_), true) => Verdict::Stale(Difference::RowExists),
-        // A written value follows all of its columns, whatever `columns` says.
-        (Some(row), false) if rule.action != Action::Delete => fields.against(row, names, &[], zone).1,
-        (Some(row), false) => fields.against(row, names, &rule.columns, zone).1,
+        (Some(row), false) => fields.against(row, names, criteria.relevant, zone).1,
         (None, false)
             if fields.fields.iter().any(|(_, field)| *field != CachedField::Null)
                 && fields.columns(names).next().is_some() =>
@@ -239,8 +245,8 @@ pub fn by_row(
 }
 
 /// For a rule whose `query` gave `expected`, or nothing.
-pub fn by_query(rule: &Rule, cached: &Cached, expected: Option<&[u8]>) -> Verdict {
-    let (text, expected) = match (cached, expected, is_missing_marker(rule, cached)) {
+pub fn by_query(criteria: Criteria<'_>, cached: &Cached, expected: Option<&[u8]>) -> Verdict {
+    let (text, expected) = match (cached, expected, is_missing_marker(criteria.missing, cached)) {
         (_, None, true) => return Verdict::Fresh { whole: true },
         (_, None, false) => return Verdict::Stale(Difference::RowIsGone),
         (Cached::Text(text), Some(expected), _) if text == expected => return Verdict::Fresh { whole: true },
@@ -280,7 +286,7 @@ mod tests {
         let table = table("a.b", &["id int", "shop_id int"]);
         let (row, names) = (row(&table, &[Some("1"), Some("7")]), Names::new(&table, &BTreeMap::new()));
         match by_row(
-            &plan.rules[0],
+            plan.rules[0].criteria(),
             cached,
             &Fields::of(cached, &names),
             &names,
@@ -317,7 +323,11 @@ mod tests {
     fn a_logical_expiry_is_not_staleness() {
         let plan = Plan::new(&config("- {table: a.b, key: 'k:{id}'}")).unwrap();
         let judge = |cached: &str| {
-            by_query(&plan.rules[0], &Cached::Text(cached.into()), Some(br#"{"data": {"n": 1}, "expireAt": 9}"#))
+            by_query(
+                plan.rules[0].criteria(),
+                &Cached::Text(cached.into()),
+                Some(br#"{"data": {"n": 1}, "expireAt": 9}"#),
+            )
         };
         assert_eq!(judge(r#"{"data":{"n":1},"expireAt":5}"#), Verdict::Unknown);
         assert_eq!(judge(r#"{"data":{"n":2},"expireAt":9}"#).label(), "stale");

@@ -4,6 +4,7 @@ pub mod compare;
 pub mod judge;
 pub mod render;
 pub mod rewrite;
+pub mod spec;
 
 use crate::client::LEASE_PREFIX;
 

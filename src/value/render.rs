@@ -8,7 +8,8 @@ use jiff::tz::TimeZone;
 
 use super::Cached;
 use super::compare::truth;
-use crate::config::{Case, Dates, Nulls, Text, ValueConfig, ValueType};
+use super::spec::Format;
+use crate::config::{Case, Dates, Nulls, Text, ValueType};
 use crate::model::{Kind, Row, Table, same_name};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,20 +43,20 @@ pub struct Renderer {
     pub fields: Vec<WrittenField>,
     /// Whether the table still has every column that the rule lists.
     pub is_complete: bool,
-    config: ValueConfig,
+    format: Format,
     zone: TimeZone,
 }
 
 impl Renderer {
-    pub fn new(config: &ValueConfig, table: &Table, zone: &TimeZone) -> Self {
-        let columns: Vec<_> = match config.columns.is_empty() {
+    pub fn new(format: &Format, table: &Table, zone: &TimeZone) -> Self {
+        let columns: Vec<_> = match format.columns.is_empty() {
             true => (0..table.columns.len()).collect(),
-            false => config.columns.iter().filter_map(|name| table.find(name)).collect(),
+            false => format.columns.iter().filter_map(|name| table.find(name)).collect(),
         };
         let field = |&index: &usize| {
             let column = &table.columns[index];
             let is_in = |names: &[Text]| names.iter().any(|name| same_name(name, &column.name));
-            let name = match (config.rename.iter().find(|(from, _)| same_name(from, &column.name)), config.case) {
+            let name = match (format.rename.iter().find(|(from, _)| same_name(from, &column.name)), format.case) {
                 (Some((_, to)), _) => to.to_string(),
                 (None, Some(Case::Camel)) => column.name.to_lower_camel_case(),
                 (None, Some(Case::Pascal)) => column.name.to_upper_camel_case(),
@@ -63,7 +64,7 @@ impl Renderer {
                 (None, None) => column.name.clone(),
             };
             let style = match column.kind {
-                _ if is_in(&config.booleans) => Style::Boolean,
+                _ if is_in(&format.booleans) => Style::Boolean,
                 _ if column.is_number() => Style::Number,
                 _ if column.holds_json => Style::Json,
                 Kind::Binary { .. } | Kind::Opaque => Style::Base64,
@@ -75,20 +76,20 @@ impl Renderer {
                 opening: format!("{}:", serde_json::Value::from(&*name)),
                 name,
                 style,
-                quoted: is_in(&config.strings),
+                quoted: is_in(&format.strings),
             }
         };
         Self {
             fields: columns.iter().map(field).collect(),
-            is_complete: columns.len() >= config.columns.len(),
-            config: config.clone(),
+            is_complete: columns.len() >= format.columns.len(),
+            format: format.clone(),
             zone: zone.clone(),
         }
     }
 
     /// The whole value, as it is written where there was none.
     pub fn render(&self, row: &Row) -> Cached {
-        if self.config.r#type == ValueType::Hash {
+        if self.format.r#type == ValueType::Hash {
             let mut parts = Vec::new();
             for field in &self.fields {
                 if let Some((text, _)) = self.text(field, row) {
@@ -106,7 +107,7 @@ impl Renderer {
             }
             json.extend_from_slice(field.opening.as_bytes());
             if !self.write(field, row, &mut json) {
-                match self.config.nulls {
+                match self.format.nulls {
                     Nulls::Keep => json.extend_from_slice(b"null"),
                     Nulls::Omit => json.truncate(start),
                 }
@@ -119,7 +120,7 @@ impl Renderer {
     /// Appends one field's value, as JSON or as a hash holds it. Says `false` for NULL, and appends nothing.
     pub fn write(&self, field: &WrittenField, row: &Row, out: &mut Vec<u8>) -> bool {
         let Some((text, is_string)) = self.text(field, row) else { return false };
-        if self.config.r#type == ValueType::Hash || !(is_string || field.quoted) {
+        if self.format.r#type == ValueType::Hash || !(is_string || field.quoted) {
             out.extend_from_slice(&text);
         } else {
             // Checking is several times faster than a lossy reading.
@@ -140,13 +141,13 @@ impl Renderer {
                 Some(flag) => (owned(flag.to_string()), false),
                 None => (cell.into(), true),
             },
-            Style::Base64 if self.config.r#type == ValueType::Json => {
+            Style::Base64 if self.format.r#type == ValueType::Json => {
                 (owned(base64::prelude::BASE64_STANDARD.encode(cell)), true)
             }
-            Style::Date if self.config.dates != Dates::Sql => {
+            Style::Date if self.format.dates != Dates::Sql => {
                 let text = str::from_utf8(cell).ok()?;
                 let instant = || row.instant(field.column, &self.zone);
-                match self.config.dates {
+                match self.format.dates {
                     Dates::EpochSeconds => (owned(instant()?.as_second().to_string()), false),
                     Dates::EpochMillis => (owned(instant()?.as_millisecond().to_string()), false),
                     Dates::Rfc3339 if text.contains(' ') => {
@@ -166,8 +167,8 @@ impl Renderer {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::List;
     use crate::fixtures::{config, row, table};
+    use crate::rules::Plan;
     use crate::value::Cached;
 
     fn rendered(value: &str) -> Cached {
@@ -176,9 +177,9 @@ mod tests {
             &["user_id bigint", "price decimal(30,9)", "doc json", "at datetime(3)", "note text", "gone int"],
         );
         let cells = ["9007199254740993", "0.000000003", r#"{"a": [1]}"#, "2026-01-02 03:04:05.678", "\"\n"].map(Some);
-        let config = config(&format!("- {{table: a.b, key: k, action: refresh, value: {value}}}"));
-        let renderer =
-            Renderer::new(config.rules[0].value.as_ref().unwrap(), &table, &TimeZone::fixed(jiff::tz::offset(8)));
+        let plan = Plan::new(&config(&format!("- {{table: a.b, key: k, action: refresh, value: {value}}}"))).unwrap();
+        let format = plan.rules[0].effect.writing().unwrap().format;
+        let renderer = Renderer::new(format, &table, &TimeZone::fixed(jiff::tz::offset(8)));
         renderer.render(&row(&table, &[&cells[..], &[None]].concat()))
     }
 
@@ -205,12 +206,9 @@ mod tests {
 
     #[test]
     fn a_flag_is_true_only_where_it_says_so() {
+        let plan = Plan::new(&config("- {table: a.b, key: k, action: refresh, value: {booleans: flag}}")).unwrap();
         let table = table("a.b", &["flag varchar(9)"]);
-        let renderer = Renderer::new(
-            &ValueConfig { booleans: List(vec!["flag".into()]), ..Default::default() },
-            &table,
-            &TimeZone::UTC,
-        );
+        let renderer = Renderer::new(plan.rules[0].effect.writing().unwrap().format, &table, &TimeZone::UTC);
         for (cell, expected) in [("F", "false"), ("off", "false"), ("Y", "true"), ("1", "true"), ("maybe", "\"maybe\"")]
         {
             assert_eq!(

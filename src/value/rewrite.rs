@@ -15,9 +15,9 @@ use super::Cached;
 use super::compare::{CachedField, compare};
 use super::judge::{Name, Names, is_missing_marker, is_type_hint};
 use super::render::{Renderer, WrittenField};
-use crate::config::{Action, Nulls, ValueType};
+use super::spec::{Author, Writing};
+use crate::config::{Nulls, ValueType};
 use crate::model::{Row, Table};
-use crate::rules::Rule;
 
 /// A field's name and its value, as JSON or as a hash holds it.
 type Member<'a> = (Cow<'a, [u8]>, Cow<'a, [u8]>);
@@ -30,9 +30,9 @@ pub struct Old<'a> {
 }
 
 impl<'a> Old<'a> {
-    pub fn new(rule: &Rule, value: &'a Cached) -> Self {
-        let members = match (value, rule.value.r#type) {
-            _ if rule.query.is_some() || is_missing_marker(rule, value) => Vec::new(),
+    pub fn new(writing: Writing<'_>, value: &'a Cached) -> Self {
+        let members = match (value, writing.format.r#type) {
+            _ if is_missing_marker(writing.missing, value) => Vec::new(),
             (Cached::Text(json), ValueType::Json) => {
                 let mut reader = serde_json::Deserializer::from_slice(json);
                 let members = reader.deserialize_map(InOrder).unwrap_or_default();
@@ -57,29 +57,31 @@ impl<'a> Old<'a> {
 
 /// A rule's `value`, fitted to one table.
 pub struct Rewriter<'a> {
-    rule: &'a Rule,
+    writing: Writing<'a>,
     renderer: Renderer,
-    pub names: Names,
+    names: Names,
     zone: TimeZone,
 }
 
 impl<'a> Rewriter<'a> {
-    pub fn new(rule: &'a Rule, table: &Table, zone: &TimeZone) -> Self {
-        let renderer = Renderer::new(&rule.value, table, zone);
-        Self { rule, renderer, names: Names::new(table, &rule.value.rename), zone: zone.clone() }
+    pub fn new(writing: Writing<'a>, table: &Table, zone: &TimeZone) -> Self {
+        let renderer = Renderer::new(writing.format, table, zone);
+        Self { writing, renderer, names: Names::new(table, &writing.format.rename), zone: zone.clone() }
     }
 
     pub fn rewrite(&self, old: &Old<'_>, row: &Row) -> Cached {
         if *old.value == Cached::Absent {
             return self.renderer.render(row);
         }
-        if self.rule.action == Action::Mirror {
+        if self.writing.author == Author::Daemon {
             // A column that has gone from the table keeps its last value until the rule is mended.
-            let keeps_others = self.rule.value.r#type == ValueType::Hash || !self.renderer.is_complete;
+            let keeps_others = self.writing.format.r#type == ValueType::Hash || !self.renderer.is_complete;
             let patched = if keeps_others { self.patch(old, row) } else { None };
             return patched.unwrap_or_else(|| self.renderer.render(row));
         }
-        if !self.rule.writes_every_column() && (is_placeholder(old.value) || is_missing_marker(self.rule, old.value)) {
+        if !self.writing.format.columns.is_empty()
+            && (is_placeholder(old.value) || is_missing_marker(self.writing.missing, old.value))
+        {
             return self.renderer.render(row);
         }
         self.patch(old, row).unwrap_or_default()
@@ -87,12 +89,12 @@ impl<'a> Rewriter<'a> {
 
     /// Whether the rule leaves it to the application which columns a value has, and in what form.
     fn follows_application(&self) -> bool {
-        self.rule.action == Action::Refresh && self.rule.writes_every_column()
+        self.writing.author == Author::Application && self.writing.format.columns.is_empty()
     }
 
     fn patch(&self, old: &Old<'_>, row: &Row) -> Option<Cached> {
-        let is_hash = self.rule.value.r#type == ValueType::Hash;
-        let is_mirror = self.rule.action == Action::Mirror;
+        let is_hash = self.writing.format.r#type == ValueType::Hash;
+        let is_mirror = self.writing.author == Author::Daemon;
         let fields = &self.renderer.fields;
         let mut is_present = vec![false; fields.len()];
         let mut members: Vec<Member<'_>> = Vec::new();
@@ -146,7 +148,7 @@ impl<'a> Rewriter<'a> {
         let mut value = Vec::new();
         if self.renderer.write(field, row, &mut value) {
             Some(value)
-        } else if self.rule.value.r#type == ValueType::Json && self.rule.value.nulls == Nulls::Keep {
+        } else if self.writing.format.r#type == ValueType::Json && self.writing.format.nulls == Nulls::Keep {
             Some(b"null".into())
         } else {
             None
@@ -154,7 +156,7 @@ impl<'a> Rewriter<'a> {
     }
 
     fn agrees(&self, value: &[u8], row: &Row, column: usize) -> bool {
-        let field = match (str::from_utf8(value), self.rule.value.r#type) {
+        let field = match (str::from_utf8(value), self.writing.format.r#type) {
             (Ok(json), ValueType::Json) => CachedField::from_json(json),
             (Ok(text), ValueType::Hash) => Some(CachedField::Text(text.into())),
             (Err(_), _) => Some(CachedField::Bytes(value)),
@@ -238,7 +240,8 @@ mod tests {
         let plan = Plan::new(&config(&format!("- {{table: a.b, key: 'k:{{id}}', {settings}}}"))).unwrap();
         let table = table("a.b", &["id int", "full_name text", "seen datetime", "note text"]);
         let row = row(&table, &[Some("1"), Some("bo"), Some("2026-01-02 03:04:05"), None]);
-        Rewriter::new(&plan.rules[0], &table, &TimeZone::UTC).rewrite(&Old::new(&plan.rules[0], old), &row)
+        Rewriter::new(plan.rules[0].effect.writing().unwrap(), &table, &TimeZone::UTC)
+            .rewrite(&Old::new(plan.rules[0].effect.writing().unwrap(), old), &row)
     }
 
     fn expect(settings: &str, cases: &[(&str, Option<&str>)]) {

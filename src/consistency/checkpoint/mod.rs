@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 pub use self::choose::{Choice, Markers, RuleChoice, choose};
-use crate::config::Action;
 use crate::model::{Position, TableName, glob};
 use crate::rules::catalog::facts::{KeyFacts, KnownKeys};
 use crate::rules::{Plan, Rule};
@@ -98,7 +97,7 @@ impl RuleRecord {
         Self {
             tables: rule.tables.iter().map(ToString::to_string).collect(),
             globs: globs.collect(),
-            is_mirror: rule.action == Action::Mirror,
+            is_mirror: rule.effect.keeps_every_row(),
             ..Self::default()
         }
     }

@@ -111,12 +111,12 @@ impl Generation {
         };
         let is_new = page.names.insert(fingerprint(item.name), watch).is_none();
         let mut cost = usize::from(is_new);
-        if target.has_field && is_new {
+        if target.is_field() && is_new {
             let names = page.fields.entry(fingerprint(split_field(item.name).0)).or_default();
             names.extend((names.len() < MOST_FIELDS).then(|| item.name.into()));
             cost += cost_of(item.name);
         }
-        self.has_patterns |= target.is_pattern;
+        self.has_patterns |= target.is_pattern();
         page.cost += cost;
         cost
     }
@@ -138,18 +138,18 @@ impl Generation {
 
     /// The window over a name: its own, a sweep's or a pattern's.
     pub fn window(&self, name: &[u8], catalog: &Catalog) -> Option<Window> {
-        let own = self.exact(name).filter(|window| !catalog.plan.target(window.origin.target).is_pattern);
+        let own = self.exact(name).filter(|window| !catalog.plan.target(window.origin.target).is_pattern());
         if !self.has_patterns && self.sweeps.0.is_empty() {
             return own;
         }
         let wide = |target: &Target| {
-            let sweep = self.sweeps.0.get(&target.id).filter(|_| !target.has_field && catalog.gives_key(target, name));
+            let sweep = self.sweeps.0.get(&target.id).filter(|_| !target.is_field() && catalog.gives_key(target, name));
             let mut found = sweep.map(|sweep| Window {
                 closes: self.end,
                 origin: Origin::of(target.id),
                 cover: Cover::Sweep(sweep.scope),
             });
-            if target.is_pattern && found.is_none() {
+            if target.is_pattern() && found.is_none() {
                 target.template.patterns_over(name, |pattern| {
                     found = self.exact(pattern);
                     found.is_some()

@@ -106,9 +106,9 @@ impl Guard {
             generation.lapsed |= self.capacity == 0;
             for item in run.filter(|_| self.capacity > 0) {
                 let target = plan.target(item.origin.target);
-                self.scans += u64::from(target.is_pattern);
+                self.scans += u64::from(target.is_pattern());
                 self.cost += generation.watch(target, item, closes, page);
-                fields.extend(target.has_field.then_some(item));
+                fields.extend(target.is_field().then_some(item));
             }
             // Most stalls are short, so the newest keys matter most; and a flood should cost only its own generation.
             while self.cost > self.capacity {
@@ -136,7 +136,7 @@ impl Guard {
                 self.scans += 1;
                 self.own.iter_mut().for_each(HashMap::clear);
                 // Redis doesn't say which field was written.
-                generation.lapsed |= self.capacity == 0 || target.has_field;
+                generation.lapsed |= self.capacity == 0 || target.is_field();
             }
         }
     }
@@ -265,8 +265,8 @@ impl Guard {
             false => fill.settle(finding, now),
         };
         // A value that has come since the one that was read needs its own look, unless it goes with this one.
-        let has_field = self.plan.target(fill.origin.target).has_field;
-        if (has_closed && (evicts || !fill.queued)) || ((is_own || is_spared) && !fill.queued && !has_field) {
+        let is_field = self.plan.target(fill.origin.target).is_field();
+        if (has_closed && (evicts || !fill.queued)) || ((is_own || is_spared) && !fill.queued && !is_field) {
             self.remove(id);
         } else {
             self.timers.insert((fill.due(), id));

@@ -46,6 +46,13 @@ impl Rule {
             row(&self.table, &cells.each_ref().map(Option::as_deref))
         });
         let (plan, fields) = (&self.catalog.plan, Fields::of(cached, &self.names));
-        judge::by_row(&plan.rules[0], cached, &fields, &self.names, selected.as_ref(), &self.catalog.server.zone)
+        judge::by_row(
+            plan.rules[0].criteria(),
+            cached,
+            &fields,
+            &self.names,
+            selected.as_ref(),
+            &self.catalog.server.zone,
+        )
     }
 }

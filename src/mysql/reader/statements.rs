@@ -6,7 +6,6 @@ use anyhow::Result;
 
 use super::Reader;
 use super::range::Stage;
-use crate::config::Action;
 use crate::model::{Charset, TableChange, TableName};
 use crate::mysql::binlog::event::Query;
 use crate::mysql::binlog::{Malformed, inflate};
@@ -133,7 +132,7 @@ impl Reader<'_> {
         for rule in rules.values() {
             let was_broken = !catalog.borrow().problems(rule).is_empty();
             selects::prepare(self.db, &catalog, rule).await?;
-            if was_broken && rule.action == Action::Mirror && catalog.borrow().problems(rule).is_empty() {
+            if was_broken && rule.effect.keeps_every_row() && catalog.borrow().problems(rule).is_empty() {
                 self.mapper.sweeps().add_all(rule.targets.clone(), Reason::Ddl);
             }
         }

@@ -11,7 +11,6 @@ use foldhash::HashSet;
 use futures_util::{Stream, TryStreamExt, stream};
 
 use super::{Actions, Mode, OnWrite, Source};
-use crate::config::Action;
 use crate::model::{Change, Row, Table, Value};
 use crate::mysql::rows;
 use crate::mysql::walk::Walk;
@@ -21,6 +20,7 @@ use crate::rules::{Item, Items, Origin, Rule, Target, Work, meets};
 use crate::template::copying;
 use crate::value::Cached;
 use crate::value::render::Renderer;
+use crate::value::spec::Format;
 
 const BYTES_PER_CHUNK: usize = 512 << 10;
 const ROWS_PER_CHUNK: usize = 1000;
@@ -196,19 +196,22 @@ impl Actions {
         let mut work = Work::default();
         let mut creators = Vec::new();
         for rule in &job.rules {
-            if rule.action == Action::Delete || rule.lookup.is_some() {
+            if !rule.effect.writes_values() || rule.lookup.is_some() {
                 self.source.work_for(rule, &chunk.rows, &mut work);
                 continue;
             }
             let is_live = |row: &&Row| meets(&rule.when, row) == Some(true) && meets(&rule.exists, row) == Some(true);
             let (live, mut others): (Vec<_>, Vec<_>) = chunk.rows.iter().partition(is_live);
             // Only a mirror answers for the keys of rows outside its `when`.
-            others.retain(|row| rule.action == Action::Mirror || meets(&rule.when, row) != Some(false));
+            others.retain(|row| rule.effect.keeps_every_row() || meets(&rule.when, row) != Some(false));
             self.add_if_cached(rule, &others, &mut work).await?;
-            if rule.query.is_some() {
-                self.source.add_keys(rule, &live, &mut work, |_| ());
-            } else if self.create(rule, &job.table, &live, &mut work).await? {
-                creators.push(rule);
+            match rule.effect.writing() {
+                Some(writing) => {
+                    if self.create(rule, writing.format, &job.table, &live, &mut work).await? {
+                        creators.push(rule);
+                    }
+                }
+                None => self.source.add_keys(rule, &live, &mut work, |_| ()),
             }
         }
         self.finish(&work, left, on_write).await?;
@@ -243,13 +246,20 @@ impl Actions {
     }
 
     /// Creates the keys that don't exist, and says whether there were any. The others are added to `work`.
-    async fn create(&self, rule: &Rule, table: &Table, rows: &[&Row], work: &mut Work) -> Result<bool> {
-        let renderer = Renderer::new(&rule.value, table, &self.source.catalog.borrow().server.zone);
+    async fn create(
+        &self,
+        rule: &Rule,
+        format: &Format,
+        table: &Table,
+        rows: &[&Row],
+        work: &mut Work,
+    ) -> Result<bool> {
+        let renderer = Renderer::new(format, table, &self.source.catalog.borrow().server.zone);
         let mut keys = Work::default();
         let mut values = Vec::new();
         self.source.add_keys(rule, rows, &mut keys, |row| values.push(renderer.render(row)));
         let items: Vec<_> = keys.refreshes.iter().collect();
-        let write = |(&item, new)| Write { item, old: Cached::Absent, new, expiry: rule.expiry() };
+        let write = |(&item, new)| Write { item, old: Cached::Absent, new, expiry: rule.effect.expiry() };
         let writes: Vec<_> = items.iter().zip(values).map(write).collect();
         self.claim(rule, &items).await?;
         let outcomes = self.cache.swap(&self.plan, &writes, self.deadline.get(), false).await?;

@@ -7,13 +7,11 @@ use anyhow::Result;
 use foldhash::HashMap;
 
 use super::Source;
-use crate::config::Action;
 use crate::model::{Kind, Row, Table, TableName, Value, same_name};
 use crate::mysql::rows::{self, BoundSelect};
 use crate::rules::catalog::validate;
 use crate::rules::{Item, Rule, Target, meets};
 use crate::value::Cached;
-use crate::value::judge::Names;
 use crate::value::rewrite::{Old, Rewriter};
 
 #[derive(Clone)]
@@ -149,7 +147,7 @@ impl Source {
             }
         }
         // Where absence would be written down, a row that has moved to another shard must be found.
-        let must_be_sure = (rule.action == Action::Mirror || rule.missing.is_some())
+        let must_be_sure = (rule.effect.keeps_every_row() || rule.effect.missing().is_some())
             && self.catalog.borrow().tables_of(rule).nth(1).is_some();
         for (table, indexes) in by_table.values() {
             self.search(table, &sought, indexes, &columns(table), &mut found).await?;
@@ -184,7 +182,7 @@ impl Source {
     ) -> Result<()> {
         let rule = &sought.target.rule;
         // A mirror's keys can't simply go, so it does what it still can.
-        let is_usable = rule.action == Action::Mirror || !self.catalog.borrow().is_broken_on(rule, &table.name);
+        let is_usable = rule.effect.keeps_every_row() || !self.catalog.borrow().is_broken_on(rule, &table.name);
         let key = table.find_all(&sought.target.template.columns);
         let Some(key) = key.filter(|key| is_usable && table.is_unique(key)) else {
             for &index in indexes {
@@ -214,20 +212,17 @@ impl Source {
         cached: &[Cached],
     ) -> Result<Vec<Found<Cached>>> {
         let rule = &target.rule;
-        if rule.query.is_some() {
-            return self.run_query(target, items).await;
-        }
-        let olds: Vec<_> = cached.iter().map(|value| Old::new(rule, value)).collect();
-        let columns = |table: &Table| {
-            [rule.value_columns(table), Old::columns_of_all(&olds, &Names::new(table, &rule.value.rename))].concat()
-        };
+        let Some(writing) = rule.effect.writing() else { return self.run_query(target, items).await };
+        let olds: Vec<_> = cached.iter().map(|value| Old::new(writing, value)).collect();
+        let columns =
+            |table: &Table| [rule.value_columns(table), Old::columns_of_all(&olds, &rule.field_names(table))].concat();
         let rows = self.find_rows(target, items, columns).await?;
         let zone = self.catalog.borrow().server.zone.clone();
         let mut rewriters = PerTable::default();
         let mut values = Vec::new();
         for (row, old) in rows.into_iter().zip(&olds) {
             values.push(row.and_then(|row| {
-                Found::One(rewriters.get(&row.table, || Rewriter::new(rule, &row.table, &zone)).rewrite(old, &row))
+                Found::One(rewriters.get(&row.table, || Rewriter::new(writing, &row.table, &zone)).rewrite(old, &row))
             }));
         }
         Ok(values)
@@ -236,7 +231,7 @@ impl Source {
     /// What the rule's `value.query` gives for each key.
     pub(super) async fn run_query(&self, target: &Target, items: &[Item<'_>]) -> Result<Vec<Found<Cached>>> {
         let rule = &target.rule;
-        let Some(query) = &rule.query else { return Ok(vec![Found::Unclear; items.len()]) };
+        let Some(query) = rule.effect.query() else { return Ok(vec![Found::Unclear; items.len()]) };
         let own = self.catalog.borrow().tables_of(rule).next().cloned();
         let Some(own) = own else {
             return Ok(self.find_rows(target, items, |_| Vec::new()).await?.into_iter().map(Found::nothing).collect());
@@ -268,7 +263,7 @@ impl Source {
 
 fn by_conditions(rule: &Rule, row: Row, is_exact: bool) -> Found<Row> {
     // A delete rule's `when` picks changes. It doesn't say which rows may be cached.
-    let is_included = if rule.action == Action::Delete { Some(true) } else { meets(&rule.when, &row) };
+    let is_included = if rule.effect.writes_values() { meets(&rule.when, &row) } else { Some(true) };
     match (meets(&rule.exists, &row), is_included) {
         (Some(false), _) => Found::Gone,
         (_, Some(false)) => Found::Excluded,

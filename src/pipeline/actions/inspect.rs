@@ -6,7 +6,6 @@ use anyhow::Result;
 
 use super::Source;
 use super::find::{Found, PerTable};
-use crate::config::Action;
 use crate::model::error::{describe, is_mysql};
 use crate::model::{Reaction, Row, Table, TableName};
 use crate::rules::{Item, Target, TargetId};
@@ -55,7 +54,7 @@ impl Source {
     pub fn best_owner(&self, key: &[u8]) -> Option<TargetId> {
         let catalog = self.catalog.borrow();
         let owners = catalog.owners(key);
-        let can_judge = |target: &&&Target| target.rule.query.is_some() || catalog.identifies_rows(target);
+        let can_judge = |target: &&&Target| target.rule.effect.query().is_some() || catalog.identifies_rows(target);
         owners.iter().find(can_judge).or(owners.first()).map(|target| target.id)
     }
 
@@ -68,7 +67,7 @@ impl Source {
         for (target, members) in by_target {
             let (target, group): (_, Vec<_>) =
                 (self.plan.target(target), members.iter().map(|&nth| (values[nth].0, &values[nth].1)).collect());
-            let verdicts = if target.rule.query.is_some() {
+            let verdicts = if target.rule.effect.query().is_some() {
                 self.judge_by_query(target, &group).await?
             } else {
                 self.judge_by_row(target, &group, thorough).await?
@@ -105,9 +104,11 @@ impl Source {
         let items: Vec<_> = values.iter().map(|(item, _)| *item).collect();
         let judge = |((_, cached), found): (&(_, &Cached), _)| match found {
             Found::One(Cached::Text(expected)) | Found::Respelt(Cached::Text(expected)) => {
-                Judged { verdict: judge::by_query(&target.rule, cached, Some(&expected)), ..UNKNOWN }
+                Judged { verdict: judge::by_query(target.rule.criteria(), cached, Some(&expected)), ..UNKNOWN }
             }
-            Found::Gone => Judged { verdict: judge::by_query(&target.rule, cached, None), row: Standing::Gone },
+            Found::Gone => {
+                Judged { verdict: judge::by_query(target.rule.criteria(), cached, None), row: Standing::Gone }
+            }
             _ => UNKNOWN,
         };
         Ok(values.iter().zip(self.run_query(target, &items).await?).map(judge).collect())
@@ -129,13 +130,14 @@ impl Source {
                 .cloned()
         };
         let Some(model) = model else { return Ok(judged) };
-        let model_names = Names::new(&model, &rule.value.rename);
+        let model_names = rule.field_names(&model);
         let fields: Vec<_> = values.iter().map(|(_, cached)| Fields::of(cached, &model_names)).collect();
-        let is_worth_a_read =
-            |&nth: &usize| thorough || !fields[nth].is_empty() || (rule.missing.is_some() && !values[nth].1.is_lease());
+        let is_worth_a_read = |&nth: &usize| {
+            thorough || !fields[nth].is_empty() || (rule.effect.missing().is_some() && !values[nth].1.is_lease())
+        };
         let read: Vec<_> = (0..values.len()).filter(is_worth_a_read).collect();
         let columns = |table: &Table| {
-            let names = Names::new(table, &rule.value.rename);
+            let names = rule.field_names(&table);
             let spoken_of: BTreeSet<_> = Fields::columns_of_all(&fields, &names).chain(nulled_columns(table)).collect();
             spoken_of.into_iter().chain(rule.value_columns(table)).collect()
         };
@@ -143,19 +145,22 @@ impl Source {
         let found = self.find_rows(target, &items, columns).await?;
         let zone = self.catalog.borrow().server.zone.clone();
         let mut rewriters = PerTable::default();
+        let mut names = PerTable::default();
         for (nth, found) in read.into_iter().zip(found) {
             let cached = values[nth].1;
-            let by_row =
-                |names: &Names, row: Option<&Row>| judge::by_row(rule, cached, &fields[nth], names, row, &zone);
+            let by_row = |names: &Names, row: Option<&Row>| {
+                judge::by_row(rule.criteria(), cached, &fields[nth], names, row, &zone)
+            };
             judged[nth] = match found {
                 Found::One(row) | Found::Respelt(row) => {
-                    let rewriter = rewriters.get(&row.table, || Rewriter::new(rule, &row.table, &zone));
-                    let is_up_to_date = rule.action != Action::Delete
-                        && rewriter.rewrite(&Old::new(rule, cached), &row).fingerprint() == cached.fingerprint();
+                    let is_up_to_date = rule.effect.writing().is_some_and(|writing| {
+                        let rewriter = rewriters.get(&row.table, || Rewriter::new(writing, &row.table, &zone));
+                        rewriter.rewrite(&Old::new(writing, cached), &row).fingerprint() == cached.fingerprint()
+                    });
                     let verdict = if is_up_to_date {
                         Verdict::Fresh { whole: true }
                     } else {
-                        by_row(&rewriter.names, Some(&row))
+                        by_row(names.get(&row.table, || rule.field_names(&row.table)), Some(&row))
                     };
                     let unlinked = nulled_columns(&row.table).any(|column| row.get(column).is_none());
                     Judged { verdict, row: Standing::In { table: row.table.name.clone(), unlinked } }

@@ -7,7 +7,6 @@ use anyhow::Result;
 
 use super::find::Found;
 use super::{Actions, Source};
-use crate::config::Action;
 use crate::model::error::{describe, is_mysql};
 use crate::redis::marker;
 use crate::rules::catalog::facts::{Fit, Owner};
@@ -44,7 +43,7 @@ impl Source {
             for ((index, (item, value)), is_row) in indexes.into_iter().zip(group).zip(are_rows) {
                 let fit = catalog.fit_of_name(target, item.name);
                 // The keys of a pattern may hold anything.
-                let value = if target.is_pattern { &Cached::Absent } else { value };
+                let value = if target.is_pattern() { &Cached::Absent } else { value };
                 owners[index] = match is_row {
                     Some(true) => Owner::Row,
                     _ => catalog.facts(id).owner_without_row(&target.template, item.name, fit, value),
@@ -57,7 +56,7 @@ impl Source {
     /// For each key, whether its value reads as a row, or else whether it has one. What is proved is remembered.
     pub async fn are_rows(&self, target: &Target, values: &[(Item<'_>, &Cached)]) -> Result<Vec<Option<bool>>> {
         let model = self.catalog.borrow().model(target).cloned();
-        let names = model.map(|table| Names::new(&table, &target.rule.value.rename)).unwrap_or_default();
+        let names = model.map(|table| target.rule.field_names(&table)).unwrap_or_default();
         let mut answers = vec![Some(true); values.len()];
         let unread: Vec<_> = (0..values.len())
             .filter(|&nth| !self.reads_as_row(target, &values[nth].0, values[nth].1, &names))
@@ -68,7 +67,7 @@ impl Source {
         }
         let mut catalog = self.catalog.borrow_mut();
         for ((item, value), _) in values.iter().zip(&answers).filter(|(_, answer)| **answer == Some(true)) {
-            if !value.is_lease() && !is_missing_marker(&target.rule, value) {
+            if !value.is_lease() && !is_missing_marker(target.rule.effect.missing(), value) {
                 catalog.facts_mut(target.id).note_value(&target.template, item.name, value);
             }
         }
@@ -76,7 +75,7 @@ impl Source {
     }
 
     fn reads_as_row(&self, target: &Target, item: &Item<'_>, value: &Cached, names: &Names) -> bool {
-        if value.is_lease() || is_missing_marker(&target.rule, value) {
+        if value.is_lease() || is_missing_marker(target.rule.effect.missing(), value) {
             return true;
         }
         // A column's text is compared with the key's only where no filter has changed it.
@@ -107,7 +106,7 @@ impl Actions {
             }
         }
         for neighbour in target.neighbours.iter().map(|&id| self.plan.target(id)) {
-            let is_mirror = neighbour.rule.action == Action::Mirror;
+            let is_mirror = neighbour.rule.effect.keeps_every_row();
             // A row's own change is reason enough to remove a key that is merely cached.
             let may_be_theirs = |&index: &usize| {
                 (is_mirror || !items[index].is_from_row())

@@ -8,12 +8,12 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::find::Found;
 use super::{Actions, OnWrite};
-use crate::config::Action;
 use crate::model::error::{describe, is_mysql};
 use crate::redis::{Outcome, Write};
-use crate::rules::{Expiry, Item, Items, Rule, Target};
+use crate::rules::{Item, Items, Rule, Target};
 use crate::telemetry::report;
 use crate::value::Cached;
+use crate::value::spec::Expiry;
 
 /// After losing to other writers this often, the key is deleted instead.
 const ATTEMPTS: usize = 3;
@@ -31,9 +31,9 @@ pub enum Mode {
 
 /// `None` if the key is to be left as it is.
 fn write<'a>(rule: &Rule, item: Item<'a>, old: Cached, found: Found<Cached>, mode: Mode) -> Option<Write<'a>> {
-    let is_mirror = rule.action == Action::Mirror;
-    let mut expiry = rule.expiry();
-    let new = match (found, &rule.missing) {
+    let is_mirror = rule.effect.keeps_every_row();
+    let mut expiry = rule.effect.expiry();
+    let new = match (found, rule.effect.missing()) {
         // A list or a set has nothing that a value could be written into.
         (Found::One(_), _) if !is_mirror && old == Cached::Other => Cached::Absent,
         (Found::One(value), _) => value,
@@ -108,7 +108,7 @@ impl Actions {
                 _ => rounds.push((contested, mode, attempt + 1)),
             }
         }
-        if target.rule.action != Action::Mirror {
+        if !target.rule.effect.keeps_every_row() {
             self.cache.delete(&self.plan, std::mem::take(&mut rest.failed).into_iter()).await?;
         }
         self.cache.announce(&self.plan, chunk.iter().copied()).await?;
@@ -123,13 +123,13 @@ impl Actions {
         mode: Mode,
         rest: &mut Rest<'a>,
     ) -> Result<Vec<Write<'a>>> {
-        let (rule, is_mirror) = (&target.rule, target.rule.action == Action::Mirror);
+        let (rule, is_mirror) = (&target.rule, target.rule.effect.keeps_every_row());
         let (mut items, mut olds) = (Vec::new(), Vec::new());
         for (&item, old) in open.iter().zip(self.cache.read(&self.plan, &open).await?) {
             match old {
                 _ if old.is_lease() && !is_mirror => rest.failed.push(item),
                 // The key is no hash, so it is somebody else's.
-                Cached::Other if target.has_field => {}
+                Cached::Other if target.is_field() => {}
                 Cached::Absent if !is_mirror && mode != Mode::Fill => {}
                 old => {
                     items.push(item);
@@ -225,7 +225,7 @@ impl Actions {
                     Outcome::Written => rest.created.extend((!replaces).then_some(write.item)),
                     Outcome::Changed => rest.contested.push(write.item),
                     // A mirrored key can neither go nor stay as it is.
-                    Outcome::Refused(_) if rule.action == Action::Mirror && replaces && !when_full => {
+                    Outcome::Refused(_) if rule.effect.keeps_every_row() && replaces && !when_full => {
                         writes.push(write)
                     }
                     _ => rest.failed.push(write.item),

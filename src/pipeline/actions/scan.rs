@@ -22,7 +22,7 @@ impl Actions {
             let mut found = Items::default();
             for key in &keys {
                 for target in targets_of(key).into_iter().map(|id| self.plan.target(id)) {
-                    if target.has_field {
+                    if target.is_field() {
                         self.fields_of(target, key, async |fields| visit(fields, 0).await.map(drop)).await?;
                     } else {
                         found.push(Item::named(Origin::of(target.id), key));

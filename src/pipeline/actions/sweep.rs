@@ -4,11 +4,10 @@
 use anyhow::Result;
 
 use super::{Actions, Mode, OnWrite};
-use crate::config::Action;
 use crate::model::error::is_mysql;
 use crate::rules::catalog::facts::Owner;
 use crate::rules::scan_filter::ScanFilter;
-use crate::rules::{Item, Items, Origin, Scope, Sweeps, Work};
+use crate::rules::{Item, Items, Origin, Remedy, Scope, Sweeps, Work};
 use crate::telemetry::{RunningSweep, count_sweeps};
 
 /// More keys than this of one kind are no stray counters or sets.
@@ -35,7 +34,7 @@ impl Actions {
         let mut constants = Items::default();
         // An in-process cache may hold keys that Redis no longer has, so it is told of all that fit.
         let mut globs: Items = patterns.iter().collect();
-        let respelt = patterns.iter().map(|item| item.origin.target).filter(|&id| !plan.target(id).is_pattern);
+        let respelt = patterns.iter().map(|item| item.origin.target).filter(|&id| !plan.target(id).is_pattern());
         for target in sweeps.0.keys().copied().chain(respelt).map(|id| plan.target(id)) {
             let glob = target.template.glob();
             if !target.template.is_constant() {
@@ -74,9 +73,9 @@ impl Actions {
         let mut deleted = Vec::new();
         let mut mirrored = Items::default();
         for item in self.concerned(run, found).await? {
-            match self.plan.target(item.origin.target).rule.action {
-                Action::Mirror => mirrored.push(item),
-                Action::Delete | Action::Refresh => deleted.push(item),
+            match self.plan.target(item.origin.target).rule.effect.in_sweep() {
+                Remedy::Rewrite => mirrored.push(item),
+                Remedy::Delete => deleted.push(item),
             }
         }
         let deleted = self.without_mirrored(deleted).await?;

@@ -2,7 +2,6 @@
 //! that may already have shown it.
 
 use super::Entry;
-use crate::config::Action;
 use crate::model::{Column, Point, Relation, Table, TableChange, TableName, same_name};
 use crate::rules::plan::Rule;
 use crate::rules::{Catalog, Reason, Sweeps};
@@ -79,7 +78,7 @@ pub fn apply(
     let parents = catalog.install(name, relation, read_at);
     for rule in broken.iter().filter(|rule| !catalog.is_broken_on(rule, name)) {
         // The rows give keys again, which may be cached as absent. A new table has no rows yet.
-        if rule.action == Action::Mirror || old_table.is_some() {
+        if rule.effect.keeps_every_row() || old_table.is_some() {
             sweeps.add_all(rule.targets.clone(), Reason::Ddl);
         }
     }

@@ -129,6 +129,6 @@ impl Catalog {
         {
             values[placeholder.column] = placeholder.reverse(text, columns[placeholder.column]);
         }
-        (!target.is_pattern && values.iter().all(Option::is_some)).then_some(values)
+        (!target.is_pattern() && values.iter().all(Option::is_some)).then_some(values)
     }
 }

@@ -1,7 +1,6 @@
 //! What keeps a rule from working on a table, each with its cure.
 
 use super::follow::Lookup;
-use crate::config::Action;
 use crate::model::{Kind, Table, same_name};
 use crate::rules::condition::impossible;
 use crate::rules::plan::Rule;
@@ -14,7 +13,7 @@ pub fn is_reversible(target: &Target, table: &Table) -> bool {
     let template = &target.template;
     let column =
         |placeholder: &Placeholder| table.find(&template.columns[placeholder.column]).map(|at| &table.columns[at]);
-    !target.is_pattern
+    !target.is_pattern()
         && template
             .placeholders()
             .all(|placeholder| column(placeholder).is_some_and(|column| placeholder.is_reversible(column)))
@@ -30,7 +29,9 @@ pub fn query_needs_row(target: &Target, table: &Table) -> bool {
     let rule = &target.rule;
     let in_key = |name: &String| target.template.columns.iter().any(|column| same_name(column, name));
     let tests_when = !rule.when.is_empty() && rule.lookup.is_none() && is_unique(target, table);
-    tests_when || !rule.exists.is_empty() || rule.query.iter().any(|query| !query.parameters.iter().all(in_key))
+    tests_when
+        || !rule.exists.is_empty()
+        || rule.effect.query().into_iter().any(|query| !query.parameters.iter().all(in_key))
 }
 
 pub fn problems(plan: &Plan, rule: &Rule, table: &Table, lookup: Option<&Lookup>) -> Vec<String> {
@@ -42,14 +43,18 @@ pub fn problems(plan: &Plan, rule: &Rule, table: &Table, lookup: Option<&Lookup>
         None => targets.iter().flat_map(|target| target.template.columns.clone()).collect(),
     };
     let decoded = inputs.iter().chain(rule.when.keys()).chain(rule.exists.keys()).map(|name| (&**name, true));
-    let value = &rule.value;
-    let written = [&value.columns, &value.booleans, &value.strings]
-        .into_iter()
-        .flat_map(|names| names.iter().map(|name| &**name));
-    let parameters = rule.query.iter().filter(|_| rule.lookup.is_none()).flat_map(|query| &query.parameters);
-    let others = rule.columns.iter().chain(value.rename.keys()).chain(parameters).map(|name| &**name).chain(written);
+    let format = rule.effect.writing().map(|writing| writing.format);
+    let mut others: Vec<&str> = rule.columns.iter().map(String::as_str).collect();
+    if let Some(format) = format {
+        others.extend(format.rename.keys().map(String::as_str));
+        others.extend(format.columns.iter().chain(&format.booleans).chain(&format.strings).map(|name| &**name));
+    }
+    // After a lookup, the query's parameters come from the key and not from this table.
+    if let (Some(query), None) = (rule.effect.query(), &rule.lookup) {
+        others.extend(query.parameters.iter().map(String::as_str));
+    }
     let mut problems = Vec::new();
-    for (name, needs_text) in decoded.chain(others.map(|name| (name, false))) {
+    for (name, needs_text) in decoded.chain(others.into_iter().map(|name| (name, false))) {
         match table.find(name).map(|column| &table.columns[column]) {
             None => {
                 let known: Vec<_> =
@@ -63,7 +68,8 @@ pub fn problems(plan: &Plan, rule: &Rule, table: &Table, lookup: Option<&Lookup>
             Some(_) => {}
         }
     }
-    for column in value.booleans.iter().filter_map(|name| table.find(name)).map(|column| &table.columns[column]) {
+    let booleans = format.into_iter().flat_map(|format| &format.booleans);
+    for column in booleans.filter_map(|name| table.find(name)).map(|column| &table.columns[column]) {
         if let Kind::Enum(labels) = &column.kind
             && let Some(label) = labels.names.iter().find(|label| truth(column, label.as_bytes()).is_none())
         {
@@ -73,7 +79,7 @@ pub fn problems(plan: &Plan, rule: &Rule, table: &Table, lookup: Option<&Lookup>
             ));
         }
     }
-    if problems.is_empty() && rule.action != Action::Delete {
+    if problems.is_empty() && rule.effect.writes_values() {
         problems.extend(targets.iter().filter_map(|target| unwritable(target, table, results)));
     }
     problems.dedup();
@@ -94,11 +100,11 @@ pub fn impossible_values(rule: &Rule, table: &Table) -> Vec<String> {
 
 fn unwritable(target: &Target, table: &Table, results: Option<&Table>) -> Option<String> {
     let (rule, key) = (&target.rule, &target.template.text);
-    let needs_row = rule.query.is_none() || query_needs_row(target, table);
-    if rule.action == Action::Mirror && table.walking_index().is_none() {
+    let needs_row = rule.effect.query().is_none() || query_needs_row(target, table);
+    if rule.effect.keeps_every_row() && table.walking_index().is_none() {
         Some(format!("a mirror is refilled in the order of the primary key, and {} has none; add one", table.name))
     } else if rule.lookup.is_some() {
-        let reversible = rule.action != Action::Mirror || results.is_none_or(|results| is_reversible(target, results));
+        let reversible = !rule.effect.keeps_every_row() || results.is_none_or(|results| is_reversible(target, results));
         (needs_row || !reversible)
             .then(|| format!("with a `lookup`, each parameter of `value.query` must stand plainly in the key `{key}`"))
     } else if needs_row && !is_unique(target, table) {
@@ -107,7 +113,7 @@ fn unwritable(target: &Target, table: &Table, results: Option<&Table>) -> Option
              or give a `value.query` whose parameters are all in the key",
             table.name
         ))
-    } else if rule.action == Action::Mirror && !is_reversible(target, table) {
+    } else if rule.effect.keeps_every_row() && !is_reversible(target, table) {
         Some(format!(
             "a mirror must find the row from its key, which the filters in `{key}` prevent; use `action: refresh`"
         ))

@@ -4,7 +4,7 @@
 use std::rc::Rc;
 
 use super::cascade::{self, Cascade};
-use crate::config::{Action, Conditions, Scalar};
+use crate::config::{Conditions, Scalar};
 use crate::model::{Change, Reaction, Table};
 use crate::rules::catalog::follow::{Followed, Lookup, Route};
 use crate::rules::catalog::validate;
@@ -115,14 +115,15 @@ fn sources(table: &Table, names: &[String]) -> Option<Sources> {
 
 fn own_filter(catalog: &Catalog, rule: &Rule, table: &Table) -> RowFilter {
     // A value that the daemon has written has nobody else to keep it up.
-    let events = if rule.action == Action::Delete { rule.events.clone() } else { EVERY_CHANGE.into() };
+    let events = if rule.effect.writes_values() { EVERY_CHANGE.into() } else { rule.events.clone() };
     let mut filter = RowFilter { events, ..RowFilter::default() };
     // A filter that can't be trusted lets everything through.
     if catalog.is_broken_on(rule, &table.name) {
         return filter;
     }
     let is_watched = |&column: &usize| rule.depends_on(&table.columns[column].name);
-    let is_in_query = |&column: &usize| rule.query.is_some() && catalog.sql_uses(rule, &table.columns[column].name);
+    let is_in_query =
+        |&column: &usize| rule.effect.query().is_some() && catalog.sql_uses(rule, &table.columns[column].name);
     if !rule.depends_on_every_column() {
         let watched = (0..table.columns.len()).filter(|column| is_watched(column) || is_in_query(column));
         filter.watched = Some(table.with_sources(watched.collect()));
@@ -132,7 +133,7 @@ fn own_filter(catalog: &Catalog, rule: &Rule, table: &Table) -> RowFilter {
     };
     filter.when = by_column(&rule.when);
     filter.exists = by_column(&rule.exists);
-    if rule.action == Action::Delete && catalog.plan.targets_of(rule).iter().any(|t| catalog.identifies_rows(t)) {
+    if !rule.effect.writes_values() && catalog.plan.targets_of(rule).iter().any(|t| catalog.identifies_rows(t)) {
         for key in &table.foreign_keys {
             let deletes = key.on_delete == Reaction::Cascade && rule.events.contains(&Change::Delete);
             if deletes || key.on_delete == Reaction::SetNull || key.on_update == Reaction::SetNull {
@@ -227,7 +228,7 @@ fn add_cascading_outputs(catalog: &Catalog, cascade: &Cascade, in_child: &Output
     let shows_in_row = (cascade.change == Change::Delete || (cascade.nulls && !moves))
         && catalog.identifies_rows(target)
         && catalog.tables_of(&target.rule).map(|table| &table.name).eq([&child.name])
-        && target.rule.query.is_none();
+        && target.rule.effect.query().is_none();
     let scope = if shows_in_row { Scope::Orphans } else { Scope::All };
     let sweep = |target| Output { target, yields: Yield::Sweep(Sweep { scope, reason: Reason::Cascade }) };
 
@@ -252,7 +253,7 @@ fn add_cascading_outputs(catalog: &Catalog, cascade: &Cascade, in_child: &Output
     for sources in sides {
         match (&in_child.yields, sources) {
             (Yield::Key(_), Some(sources)) => {
-                if has_other_spellings(&sources) && (target.is_pattern || target.has_field) {
+                if has_other_spellings(&sources) && (target.is_pattern() || target.is_field()) {
                     outputs.push(sweep(target.id));
                 } else if has_other_spellings(&sources) {
                     outputs.push(Output { target: target.id, yields: Yield::Spellings(sources.clone()) });

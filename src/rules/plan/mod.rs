@@ -1,5 +1,7 @@
 //! The rules of a config, compiled and checked as far as that can be done without a server.
 
+mod compile;
+mod effect;
 pub mod identity;
 mod rule;
 
@@ -10,15 +12,15 @@ use std::time::Duration;
 use foldhash::HashMap;
 use regex::bytes::RegexSet;
 
-use self::rule::contradiction;
-pub use self::rule::{Expiry, Rule};
+use self::compile::Compiled;
+pub use self::effect::{Effect, Remedy};
+pub use self::rule::Rule;
 use super::prefixes::ByPrefix;
-use crate::config::{Action, Config, RuleConfig, Text};
+use crate::config::{Config, RuleConfig, Text};
 use crate::model::error::NeedsPerson;
 use crate::model::{Change, TableName, glob};
-use crate::sql::select::Select;
 use crate::telemetry::metrics::METRICS;
-use crate::template::{Part, Template, split_field};
+use crate::template::{Template, split_field};
 
 pub type TargetId = u16;
 
@@ -41,11 +43,39 @@ pub struct Target {
     pub id: TargetId,
     pub rule: Rc<Rule>,
     pub template: Template,
-    pub is_pattern: bool,
-    pub has_field: bool,
+    pub kind: TargetKind,
     /// The templates of other rules that may give the same keys.
     pub neighbours: Vec<TargetId>,
     may_be_protected: bool,
+}
+
+/// What one filled-in template stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TargetKind {
+    Key,
+    /// One field of a hash, whose other fields are left alone.
+    Field,
+    /// All the keys that match it, which only a scan can find.
+    Pattern,
+}
+
+impl Target {
+    pub fn is_pattern(&self) -> bool {
+        self.kind == TargetKind::Pattern
+    }
+
+    pub fn is_field(&self) -> bool {
+        self.kind == TargetKind::Field
+    }
+
+    /// The Redis key in a name that this target gave, and the field if it has one.
+    #[inline]
+    pub fn split<'a>(&self, name: &'a [u8]) -> (&'a [u8], Option<&'a [u8]>) {
+        match self.kind {
+            TargetKind::Field => split_field(name),
+            TargetKind::Key | TargetKind::Pattern => (name, None),
+        }
+    }
 }
 
 fn table_names(written: &[Text]) -> Result<Vec<TableName>, String> {
@@ -111,20 +141,12 @@ impl Plan {
     }
 
     fn add(&mut self, written: &RuleConfig, name: String, window: Duration, protected: &[&str]) -> Result<(), String> {
-        if let Some(problem) = contradiction(written) {
-            return Err(problem.into());
-        }
-        let keys = written.key.iter().map(|key| Template::parse(key, written.field.as_deref(), false));
-        let patterns = written.pattern.iter().map(|pattern| Template::parse(pattern, None, true));
-        let templates: Vec<_> = keys.chain(patterns).collect::<Result<_, _>>()?;
+        let Compiled { templates, lookup, effect } = compile::compile(written)?;
         if self.targets.len() + templates.len() > MOST_TEMPLATES {
             return Err(format!("there are over {MOST_TEMPLATES} templates; split the rules over several daemons"));
         }
-        let select =
-            |field, sql: Option<&str>| sql.map(Select::parse).transpose().map_err(|why| format!("`{field}`: {why}"));
         let first = self.targets.len() as TargetId;
-        let value = written.value.clone().unwrap_or_default();
-        let RuleConfig { table, field, events, columns, when, lookup, publish, action, exists, missing, .. } = written;
+        let RuleConfig { table, events, columns, when, publish, exists, .. } = written;
         let rule = Rc::new(Rule {
             index: self.rules.len(),
             tables: table_names(table)?,
@@ -132,40 +154,33 @@ impl Plan {
             events: events.as_deref().unwrap_or(&[Change::Insert, Change::Update, Change::Delete]).into(),
             columns: columns.iter().map(Text::to_string).collect(),
             when: when.clone(),
-            lookup: select("lookup", lookup.as_deref())?,
+            lookup,
             publish: publish.as_ref().map(Text::to_string),
             window: written.guard.as_ref().map_or(window, |guard| guard.window.0),
-            action: *action,
-            query: select("value.query", value.query.as_deref())?,
-            value,
             exists: exists.clone(),
-            ttl: written.ttl.map(|ttl| ttl.0),
-            jitter: written.jitter.map_or(Duration::ZERO, |jitter| jitter.0),
-            missing: missing.clone(),
+            effect,
             fingerprint: identity::digest(&identity::canonical(written)),
             fingerprint_in_format_1: identity::digest(&identity::in_format_1(written)),
             metrics: METRICS.of_rule(&name),
             name,
         });
-        for (template, id) in templates.into_iter().zip(first..) {
+        for ((template, kind), id) in templates.into_iter().zip(first..) {
             let prefix = template.prefix();
             let may_be_protected = protected.iter().any(|glob| {
                 let fixed = glob.split(['*', '?', '[', '\\']).next().unwrap_or_default().as_bytes();
                 prefix.starts_with(fixed) || fixed.starts_with(prefix)
             });
             self.by_prefix.add(prefix, id);
-            let is_pattern = template.parts.iter().any(|part| matches!(part, Part::Star));
             self.targets.push(Target {
                 id,
                 rule: rule.clone(),
                 template,
-                is_pattern,
-                has_field: field.is_some(),
+                kind,
                 neighbours: Vec::new(),
                 may_be_protected,
             });
         }
-        if rule.action == Action::Mirror {
+        if rule.effect.keeps_every_row() {
             self.mirrors.push(rule.clone());
         }
         self.rules.push(rule);
@@ -177,8 +192,8 @@ impl Plan {
         let mut pairs = Vec::new();
         for target in &self.targets {
             for other in self.by_prefix.of(target.template.prefix()).map(|&id| self.target(id)) {
-                let has_mirror = target.rule.action == Action::Mirror || other.rule.action == Action::Mirror;
-                if has_mirror && target.rule.index != other.rule.index && target.has_field == other.has_field {
+                let has_mirror = target.rule.effect.keeps_every_row() || other.rule.effect.keeps_every_row();
+                if has_mirror && target.rule.index != other.rule.index && target.is_field() == other.is_field() {
                     pairs.extend([(target.id, other.id), (other.id, target.id)]);
                 }
             }
@@ -219,7 +234,7 @@ impl Plan {
     /// Whether `protect` covers a name that this target gave. A pattern's keys are checked as they are found.
     #[inline]
     pub fn shields(&self, target: &Target, name: &[u8]) -> bool {
-        target.may_be_protected && !target.is_pattern && self.is_protected(split_field(name).0)
+        target.may_be_protected && !target.is_pattern() && self.is_protected(split_field(name).0)
     }
 
     /// The targets whose prefix this key has, unless it is protected.

@@ -120,6 +120,11 @@ pub fn describe(error: &Error) -> String {
     cure(error).map_or_else(|| text.clone(), |cure| format!("{text}; {cure}"))
 }
 
+/// Bytes that can't be understood. The caller sweeps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Malformed(pub &'static str);
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -8,6 +8,7 @@ pub mod glob;
 pub mod gtid;
 mod position;
 mod row;
+mod row_change;
 mod table;
 mod version;
 
@@ -16,5 +17,6 @@ pub use self::charset::Charset;
 pub use self::column::{Column, Kind, Labels, type_sizes};
 pub use self::position::{Anchor, Point, Position, ReadCommits, VisibleCommits};
 pub use self::row::{Row, Value};
+pub use self::row_change::{Cell, CellDecoder, Image, Moment, RowChange, Slot};
 pub use self::table::{ForeignKey, Index, Reaction, Relation, Table, TableName, quote, same_name};
 pub use self::version::version_numbers;

@@ -7,6 +7,7 @@
 pub mod actions;
 mod fencing;
 mod guarding;
+pub mod mapper;
 mod mirrors;
 pub mod pace;
 mod queue;

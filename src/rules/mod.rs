@@ -1,7 +1,7 @@
 //! Row changes to key actions, with no socket and no clock.
 //!
 //! Every change that a rule covers gives either its exact keys or a sweep, and no key that `protect` covers is ever
-//! given. [`Plan`] is the config compiled; [`Catalog`] adds the tables; [`Mapper`] turns events into [`Work`].
+//! given. [`Plan`] is the config compiled, [`Catalog`] adds the tables, and `changes` turns row changes into [`Work`].
 
 pub mod catalog;
 pub mod changes;

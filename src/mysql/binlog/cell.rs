@@ -6,7 +6,8 @@ use jiff::tz::TimeZone;
 
 use super::cursor::{Result, big_endian, little_endian};
 use super::table_map::{Encoding, Stored};
-use super::{Malformed, inflate, number, temporal};
+use super::{inflate, number, temporal};
+use crate::model::error::Malformed;
 use crate::model::{Kind, Labels};
 
 /// Checks that the log stores this column as the schema says, and adds what only the schema knows.

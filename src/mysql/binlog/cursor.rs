@@ -1,9 +1,6 @@
 //! Bounds-checked reading of the log's integers and strings.
 
-/// Bytes that can't be understood. The caller sweeps.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Malformed(pub &'static str);
+use crate::model::error::Malformed;
 
 pub type Result<T> = std::result::Result<T, Malformed>;
 

@@ -1,9 +1,9 @@
 //! One event's header, checksum and kind. A kind that isn't known to be harmless is an error.
 
-use super::Malformed;
 use super::cursor::{Cursor, Result, little_endian};
 use super::rows::Rows;
 use crate::model::Change;
+use crate::model::error::Malformed;
 use crate::model::gtid::{Gtid, GtidSource};
 
 pub const HEADER_LENGTH: usize = 19;

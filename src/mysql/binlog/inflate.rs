@@ -4,9 +4,9 @@ use std::io::{BufRead, BufReader, Read};
 
 use flate2::read::{DeflateDecoder, ZlibDecoder};
 
-use super::Malformed;
 use super::cursor::{Cursor, Result, big_endian};
 use super::event::{HEADER_LENGTH, Header};
+use crate::model::error::Malformed;
 
 /// No server accepts a larger packet.
 const LARGEST_EVENT: u64 = 1 << 30;

@@ -1,10 +1,11 @@
 //! Bytes to events, rows and text, with no socket and no clock.
 //!
-//! Any input gives either a result or [`Malformed`]: nothing here panics, loops or allocates on a length that it has
+//! Any input gives either a result or `Malformed`: nothing here panics, loops or allocates on a length that it has
 //! not checked against the bytes at hand.
 
 pub mod cell;
 mod cursor;
+pub mod decoder;
 pub mod event;
 pub mod inflate;
 mod number;
@@ -12,5 +13,3 @@ pub mod progress;
 pub mod rows;
 pub mod table_map;
 mod temporal;
-
-pub use cursor::Malformed;

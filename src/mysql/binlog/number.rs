@@ -1,7 +1,7 @@
 //! Integers, decimals and floats, as SELECT prints them.
 
-use super::Malformed;
 use super::cursor::{Cursor, Result, big_endian, little_endian};
+use crate::model::error::Malformed;
 
 #[inline]
 pub fn write_integer(value: impl itoa::Integer, out: &mut Vec<u8>) {

@@ -1,9 +1,9 @@
 //! Walks the rows of an event. It finds where each cell lies and decodes none of them.
 
-use super::Malformed;
 use super::cursor::{Cursor, Result};
 use super::table_map::{Encoding, Stored};
-use crate::model::Change;
+use crate::model::error::Malformed;
+use crate::model::{Change, Image, Slot};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Rows<'a> {
@@ -17,42 +17,6 @@ pub struct Rows<'a> {
     pub data: &'a [u8],
     pub partial_json: bool,
     pub compressed: bool,
-}
-
-/// Where a value lies in the event's data.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Slot {
-    start: u32,
-    length: u32,
-}
-
-const ABSENT: Slot = Slot { start: u32::MAX, length: 0 };
-const NULL: Slot = Slot { start: u32::MAX, length: 1 };
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cell<'a> {
-    /// A minimal image left it out.
-    Absent,
-    Null,
-    Value(&'a [u8]),
-}
-
-/// One side of a changed row.
-#[derive(Clone, Copy)]
-pub struct Image<'a> {
-    data: &'a [u8],
-    slots: &'a [Slot],
-}
-
-impl<'a> Image<'a> {
-    #[inline]
-    pub fn cell(&self, column: usize) -> Cell<'a> {
-        match self.slots[column] {
-            ABSENT => Cell::Absent,
-            NULL => Cell::Null,
-            Slot { start, length } => Cell::Value(&self.data[start as usize..][..length as usize]),
-        }
-    }
 }
 
 impl<'a> Rows<'a> {
@@ -98,7 +62,7 @@ impl<'a> Rows<'a> {
         if layout.len() != self.columns {
             return Err(Malformed("rows don't fit their table map"));
         }
-        slots.resize(2 * layout.len(), ABSENT);
+        slots.resize(2 * layout.len(), Slot::ABSENT);
         let (first, second) = slots.split_at_mut(layout.len());
         let counts = self.present.map(|bitmap| count_bits(bitmap, layout.len()));
         let (data, mut rest) = (self.data, Cursor(self.data));
@@ -120,7 +84,7 @@ impl<'a> Rows<'a> {
         }
         // An INSERT of nothing but defaults has an empty minimal image.
         if data.is_empty() && counts[0] == 0 && self.change == Change::Insert {
-            first.fill(ABSENT);
+            first.fill(Slot::ABSENT);
             visit(Image { data, slots: first }, None);
         }
         Ok(())
@@ -139,11 +103,11 @@ impl<'a> Rows<'a> {
         let (complete, mut nth) = (count == layout.len(), 0);
         for (column, (stored, slot)) in layout.iter().zip(slots).enumerate() {
             if !complete && !bit(present, column) {
-                *slot = ABSENT;
+                *slot = Slot::ABSENT;
                 continue;
             }
             *slot = if bit(nulls, nth) {
-                NULL
+                Slot::NULL
             } else {
                 let width = stored.width.into();
                 let length = if stored.prefixed { rest.prefixed(width) } else { rest.take(width) }?.len();
@@ -173,6 +137,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::model::Cell;
 
     fn bitmap(bits: impl Iterator<Item = bool>) -> Vec<u8> {
         let bits: Vec<_> = bits.collect();

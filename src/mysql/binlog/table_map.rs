@@ -1,8 +1,8 @@
 //! The table map: a table's name, and how each of its columns is stored in the rows that follow.
 
-use super::Malformed;
 use super::cursor::{Cursor, Result};
 use super::number::decimal_size;
+use crate::model::error::Malformed;
 
 /// How a column's values are encoded. The log doesn't tell signs, labels or character sets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,10 +2,10 @@
 
 use jiff::tz::TimeZone;
 
-use super::Malformed;
 use super::cursor::{Cursor, Result, big_endian, little_endian};
 use super::number::write_padded;
 use super::table_map::Encoding;
+use crate::model::error::Malformed;
 
 fn write_parts([first, second, third]: [u64; 3], first_digits: usize, separator: u8, out: &mut Vec<u8>) {
     write_padded(first, first_digits, out);

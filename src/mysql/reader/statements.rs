@@ -6,9 +6,10 @@ use anyhow::Result;
 
 use super::Reader;
 use super::range::Stage;
+use crate::model::error::Malformed;
 use crate::model::{Charset, TableChange, TableName};
 use crate::mysql::binlog::event::Query;
-use crate::mysql::binlog::{Malformed, inflate};
+use crate::mysql::binlog::inflate;
 use crate::mysql::ddl::{Statement, classify};
 use crate::mysql::{charsets, schema, selects};
 use crate::rules::Reason;

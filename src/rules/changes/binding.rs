@@ -1,145 +1,110 @@
-//! A table map joined with the schema and the rules: all that is decided once, so that a row costs only its keys.
+//! A table joined with the rules: all that is decided once, so that a row costs only its keys.
 
-use std::cell::{Cell as Counter, RefCell};
+use std::cell::RefCell;
 use std::rc::Rc;
-
-use jiff::tz::TimeZone;
 
 use super::interest::{self, Interest, Output, RowFilter, Yield};
 use crate::config::Scalar;
-use crate::model::{Change, Table};
-use crate::mysql::binlog::cell;
-use crate::mysql::binlog::rows::{Cell, Image, Rows};
-use crate::mysql::binlog::table_map::Stored;
+use crate::model::{Cell, Change, Moment, RowChange, Table};
 use crate::rules::condition::holds;
 use crate::rules::{Catalog, Origin, Plan, Reason, Work};
 
 pub struct Binding {
-    pub layout: Vec<Stored>,
     table: Rc<Table>,
     row_end: Option<usize>,
-    zone: TimeZone,
-    is_mariadb: bool,
-    interests: Vec<(Interest, Tally)>,
+    interests: Vec<Interest>,
     scratch: RefCell<Vec<u8>>,
 }
 
-#[derive(Default)]
-struct Tally {
-    rows: Counter<u64>,
-    keys: Counter<u64>,
+/// How many rows each rule has applied to, and how many keys they gave.
+pub struct RuleCounts {
+    by_rule: Vec<RuleCount>,
+    /// The rules whose counts are not zero, so that taking them doesn't cost a look at every rule.
+    counted: Vec<usize>,
 }
 
-/// One changed row, as the log has it.
-#[derive(Clone, Copy)]
-pub struct RowChange<'a> {
-    pub change: Change,
-    /// The only image of an insert or a delete, and the old one of an update.
-    pub first: Image<'a>,
-    pub after: Option<Image<'a>>,
-    /// Foreign keys may have changed further rows that the log doesn't show.
-    pub cascades: bool,
-    /// The columns that the new image leaves out may have changed too.
-    pub hides_changes: bool,
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct RuleCount {
+    pub rows: u64,
+    pub keys: u64,
 }
 
-impl RowChange<'_> {
-    #[inline]
-    fn may_have_changed(&self, column: usize) -> bool {
-        match self.after.map(|after| after.cell(column)) {
-            None => false,
-            Some(Cell::Absent) => self.hides_changes,
-            Some(new) => new != self.first.cell(column),
-        }
+impl RuleCounts {
+    pub fn new(plan: &Plan) -> Self {
+        Self { by_rule: vec![RuleCount::default(); plan.rules.len()], counted: Vec::new() }
     }
 
     #[inline]
-    fn cell(&self, moment: Moment, column: usize) -> Cell<'_> {
-        match (moment, self.after.map(|after| after.cell(column))) {
-            // A minimal image leaves out what an update didn't write.
-            (Moment::Before, _) | (Moment::After, None | Some(Cell::Absent)) => self.first.cell(column),
-            (Moment::After, Some(new)) => new,
+    fn add(&mut self, rule: usize, more: RuleCount) {
+        let count = &mut self.by_rule[rule];
+        if *count == RuleCount::default() && more != RuleCount::default() {
+            self.counted.push(rule);
         }
+        count.rows += more.rows;
+        count.keys += more.keys;
     }
-}
 
-#[derive(Clone, Copy)]
-enum Moment {
-    Before,
-    After,
-}
-
-/// The layout, if the table's columns begin the logged ones. Hidden columns come last.
-pub fn fit(table: &Table, logged: &[Stored]) -> Option<Vec<Stored>> {
-    let (visible, hidden) = logged.split_at_checked(table.columns.len())?;
-    let visible = visible.iter().zip(&table.columns).map(|(stored, column)| cell::fit(*stored, &column.kind));
-    visible.chain(hidden.iter().copied().map(Some)).collect()
+    /// Gives each count with its rule's index, and sets it back to zero.
+    pub fn drain(&mut self) -> impl Iterator<Item = (usize, RuleCount)> {
+        self.counted.drain(..).map(|rule| (rule, std::mem::take(&mut self.by_rule[rule])))
+    }
 }
 
 impl Binding {
-    pub fn new(catalog: &Catalog, table: Rc<Table>, layout: Vec<Stored>) -> Self {
+    /// `None` if no change to the table concerns any rule.
+    pub fn new(catalog: &Catalog, table: Rc<Table>) -> Option<Self> {
         let interests = interest::in_table(catalog, &table);
-        Self {
-            row_end: table.row_end().filter(|&column| column < layout.len()),
-            layout,
-            table,
-            zone: catalog.server.zone.clone(),
-            is_mariadb: catalog.server.is_mariadb,
-            interests: interests.into_iter().map(|interest| (interest, Tally::default())).collect(),
-            scratch: RefCell::default(),
+        if interests.is_empty() {
+            return None;
         }
+        Some(Self { row_end: table.row_end(), table, interests, scratch: RefCell::default() })
     }
 
-    pub fn is_wanted(&self) -> bool {
-        !self.interests.is_empty()
-    }
-
-    /// MariaDB can log a REPLACE as an update, and then leaves the columns that it reset out of a minimal image.
-    /// What gives it away is that it writes a whole unique key.
-    pub fn may_hide_changes(&self, rows: &Rows<'_>) -> bool {
-        let writes_all = |columns: &[usize]| columns.iter().all(|&column| rows.has_written(column));
-        self.is_mariadb && self.table.indexes.iter().any(|index| index.unique && writes_all(&index.columns))
-    }
-
+    /// Adds all that the row's change calls for to `work`.
     #[inline]
-    pub fn map_row(&self, plan: &Plan, row: &RowChange<'_>, work: &mut Work) {
-        for (interest, tally) in &self.interests {
+    pub fn map_row(&self, plan: &Plan, row: &RowChange<'_>, work: &mut Work, counts: &mut RuleCounts) {
+        for interest in &self.interests {
             if interest.cascade.is_none() {
-                self.apply(plan, interest, tally, row, work);
+                counts.add(interest.rule.index, self.apply(plan, interest, row, work));
             } else if row.cascades {
-                // A delete from a system-versioned table is logged as an update that ends the row's time.
-                let is_ended = self.row_end.is_some_and(|column| row.may_have_changed(column));
-                let row = if is_ended { RowChange { change: Change::Delete, after: None, ..*row } } else { *row };
-                if interest.filter.events.contains(&row.change) {
-                    self.apply(plan, interest, tally, &row, work);
+                let trigger = self.as_trigger(row);
+                if interest.filter.events.contains(&trigger.change) {
+                    counts.add(interest.rule.index, self.apply(plan, interest, &trigger, work));
                 }
             }
         }
     }
 
+    /// The change as foreign keys see it. A delete from a system-versioned table is logged as an update that ends
+    /// the row's time.
+    fn as_trigger<'a>(&self, row: &RowChange<'a>) -> RowChange<'a> {
+        let is_ended =
+            self.row_end.is_some_and(|column| column < row.first.slots.len() && row.may_have_changed(column));
+        if is_ended { RowChange { change: Change::Delete, after: None, ..*row } } else { *row }
+    }
+
     #[inline]
-    fn apply(&self, plan: &Plan, interest: &Interest, tally: &Tally, row: &RowChange<'_>, work: &mut Work) {
+    fn apply(&self, plan: &Plan, interest: &Interest, row: &RowChange<'_>, work: &mut Work) -> RuleCount {
         let filter = &interest.filter;
         let may_undo_cascade = self.may_undo_cascade(filter, row);
         let meets_when = |moment| self.meets(&filter.when, row, moment) != Some(false);
         if !(filter.when.is_empty() || may_undo_cascade || meets_when(Moment::Before) || meets_when(Moment::After)) {
-            return;
+            return RuleCount::default();
         }
         let counts = may_undo_cascade || self.counts(filter, row);
-        tally.rows.set(tally.rows.get() + u64::from(counts));
+        let mut keys = 0;
         let change = interest.cascade.unwrap_or(row.change);
         for output in &interest.outputs {
             let origin = Origin { target: output.target, table: Some(interest.table), change };
             let moves = output.yields.sources().iter().flatten().any(|&column| row.may_have_changed(column));
-            let mut keys = 0;
             if counts || moves {
                 keys += u64::from(self.add(plan, origin, output, row, Moment::Before, work));
             }
             if moves {
                 keys += u64::from(self.add(plan, origin, output, row, Moment::After, work));
             }
-            tally.keys.set(tally.keys.get() + keys);
         }
+        RuleCount { rows: counts.into(), keys }
     }
 
     #[inline]
@@ -184,7 +149,7 @@ impl Binding {
     ) -> bool {
         let sources = output.yields.sources();
         let write = |nth: usize, out: &mut Vec<u8>| match sources[nth] {
-            Some(column) => self.write(row.cell(moment, column), column, out),
+            Some(column) => write_cell(row, moment, column, out),
             None => Ok(false),
         };
         let mut targets = output.target..output.target + 1;
@@ -206,26 +171,13 @@ impl Binding {
         })
     }
 
-    #[inline]
-    fn write(&self, cell: Cell<'_>, column: usize, out: &mut Vec<u8>) -> Result<bool, Reason> {
-        match cell {
-            Cell::Absent => Err(Reason::PartialRow),
-            Cell::Null => Ok(false),
-            Cell::Value(bytes) => {
-                let written =
-                    cell::write(&self.table.columns[column].kind, self.layout[column].encoding, bytes, &self.zone, out);
-                written.map(|()| true).map_err(|_| Reason::Schema)
-            }
-        }
-    }
-
     /// `None` if that depends on a value which isn't in the image.
     fn meets(&self, conditions: &[(usize, Vec<Scalar>)], row: &RowChange<'_>, moment: Moment) -> Option<bool> {
         let text = &mut *self.scratch.borrow_mut();
         let mut verdict = Some(true);
         for (column, values) in conditions {
             text.clear();
-            match self.write(row.cell(moment, *column), *column, text) {
+            match write_cell(row, moment, *column, text) {
                 Ok(is_value) if holds(values, &self.table.columns[*column], is_value.then_some(text)) => {}
                 Ok(_) => return Some(false),
                 Err(_) => verdict = None,
@@ -233,15 +185,17 @@ impl Binding {
         }
         verdict
     }
+}
 
-    /// Moves the counts of rows and keys to the metrics, or drops them.
-    pub fn tally(&self, counts: bool) {
-        for (interest, tally) in &self.interests {
-            let (rows, keys) = (tally.rows.take(), tally.keys.take());
-            if counts && rows + keys > 0 {
-                interest.rule.metrics.rows.inc_by(rows);
-                interest.rule.metrics.keys.inc_by(keys);
-            }
-        }
+/// Appends a cell's text, or says `false` for NULL. Where the text can't be known, the error is the reason to sweep.
+#[inline]
+fn write_cell(row: &RowChange<'_>, moment: Moment, column: usize, out: &mut Vec<u8>) -> Result<bool, Reason> {
+    match row.cell(moment, column) {
+        Cell::Absent => Err(Reason::PartialRow),
+        Cell::Null => Ok(false),
+        Cell::Value(bytes) => match row.decoder.write(column, bytes, out) {
+            Ok(()) => Ok(true),
+            Err(_) => Err(Reason::Schema),
+        },
     }
 }

@@ -3,7 +3,6 @@
 mod binding;
 mod cascade;
 mod interest;
-mod mapper;
 
+pub use self::binding::{Binding, RuleCounts};
 pub use self::interest::sweeping_cascades;
-pub use self::mapper::Mapper;

@@ -5,12 +5,13 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
-use super::binding::{self, Binding, RowChange};
+use crate::model::error::Malformed;
 use crate::model::{Position, TableName};
-use crate::mysql::binlog::rows::{Rows, Slot};
+use crate::mysql::binlog::decoder::{RowBuffers, TableDecoder};
+use crate::mysql::binlog::rows::Rows;
 use crate::mysql::binlog::table_map::{Stored, TableMap};
-use crate::mysql::binlog::{Malformed, inflate};
-use crate::rules::{Catalog, Plan, Reason, Sweeps, TargetId, Work};
+use crate::rules::changes::{Binding, RuleCounts};
+use crate::rules::{Catalog, Conventions, Plan, Reason, Sweeps, TargetId, Work};
 
 /// Servers hand out new table ids for ever.
 const MOST_TABLE_IDS: usize = 20_000;
@@ -19,7 +20,7 @@ const MOST_XA_BYTES: usize = 8 << 20;
 
 enum Mapped {
     Unwatched,
-    Bound(Binding),
+    Bound(TableDecoder, Binding),
     /// The schema doesn't describe these rows.
     Doubtful(Vec<TargetId>),
 }
@@ -30,8 +31,8 @@ pub struct Mapper {
     tables: HashMap<u64, (Box<[u8]>, Mapped)>,
     /// Logged layouts that reading the schema again has not explained.
     explained: HashMap<TableName, Vec<Stored>>,
-    slots: Vec<Slot>,
-    inflated: Vec<u8>,
+    buffers: RowBuffers,
+    tally: RuleCounts,
     /// Whether rows count in the metrics.
     pub counts: bool,
     pub work: Work,
@@ -48,11 +49,11 @@ impl Mapper {
         let plan = catalog.borrow().plan.clone();
         Self {
             catalog,
+            tally: RuleCounts::new(&plan),
             plan,
             tables: HashMap::default(),
             explained: HashMap::default(),
-            slots: Vec::new(),
-            inflated: Vec::new(),
+            buffers: RowBuffers::default(),
             counts: false,
             work: Work::default(),
             preparing: None,
@@ -90,9 +91,11 @@ impl Mapper {
         let mut mapped = Mapped::Unwatched;
         if catalog.is_tracked(&name) {
             let logged = map.columns()?;
+            let Conventions { zone, is_mariadb, .. } = catalog.server.clone();
             let entry = catalog.entry_mut(&name);
             let table = entry.as_ref().and_then(|entry| entry.relation.table().cloned());
-            let layout = table.as_ref().and_then(|table| binding::fit(table, &logged));
+            let layout =
+                table.as_ref().and_then(|table| TableDecoder::new(table.clone(), &logged, zone.clone(), is_mariadb));
             let is_exact = layout.is_some() && table.as_ref().is_some_and(|table| table.columns.len() == logged.len());
             match entry {
                 Some(entry)
@@ -103,7 +106,9 @@ impl Mapper {
                 _ => return Ok(Some(name)),
             }
             mapped = match table.zip(layout) {
-                Some((table, layout)) => Mapped::Bound(Binding::new(&catalog, table, layout)),
+                Some((table, layout)) => {
+                    Binding::new(&catalog, table).map_or(Mapped::Unwatched, |binding| Mapped::Bound(layout, binding))
+                }
                 None => {
                     let rules = [catalog.rules_concerned(&name), catalog.rules_below(&name)].concat();
                     Mapped::Doubtful(rules.iter().flat_map(|rule| rule.targets.clone()).collect())
@@ -116,10 +121,10 @@ impl Mapper {
     }
 
     #[inline]
-    pub fn map_rows<'a>(&'a mut self, mut rows: Rows<'a>) -> Result<(), Malformed> {
+    pub fn map_rows<'a>(&'a mut self, rows: Rows<'a>) -> Result<(), Malformed> {
         let work = self.preparing.as_mut().unwrap_or(&mut self.work);
-        let binding = match self.tables.get(&rows.table_id) {
-            Some((_, Mapped::Bound(binding))) if binding.is_wanted() => binding,
+        let (decoder, binding) = match self.tables.get(&rows.table_id) {
+            Some((_, Mapped::Bound(decoder, binding))) => (decoder, binding),
             Some((_, Mapped::Doubtful(targets))) => {
                 work.sweeps.add_all(targets.iter().copied(), Reason::Schema);
                 return Ok(());
@@ -129,18 +134,14 @@ impl Mapper {
             None if rows.data.is_empty() => return Ok(()),
             None => return Err(Malformed("rows come without their table map")),
         };
-        self.inflated.clear();
-        self.inflated.shrink_to(1 << 20);
-        if rows.compressed {
-            inflate::mariadb(rows.data, &mut self.inflated)?;
-            rows.data = &self.inflated;
+        let walked = decoder
+            .for_each_row(rows, &mut self.buffers, |row| binding.map_row(&self.plan, row, work, &mut self.tally));
+        for (rule, count) in self.tally.drain() {
+            if self.counts {
+                self.plan.rules[rule].metrics.rows.inc_by(count.rows);
+                self.plan.rules[rule].metrics.keys.inc_by(count.keys);
+            }
         }
-        let Rows { change, cascades, .. } = rows;
-        let hides_changes = binding.may_hide_changes(&rows);
-        let walked = rows.walk(&binding.layout, &mut self.slots, |first, after| {
-            binding.map_row(&self.plan, &RowChange { change, first, after, cascades, hides_changes }, work);
-        });
-        binding.tally(self.counts);
         if let Some(work) = &mut self.preparing
             && work.size() + self.prepared.iter().map(|(_, work)| work.size()).sum::<usize>() > MOST_XA_BYTES
         {

@@ -2,7 +2,8 @@
 # ${NAME} and ${NAME:-default} are taken from the environment. `unstale check` tests this file against the servers.
 
 mysql:
-  # The account needs SELECT, REPLICATION SLAVE and REPLICATION CLIENT. Add ?ssl-mode=verify_identity to insist on TLS.
+  # The account needs SELECT, REPLICATION SLAVE and REPLICATION CLIENT, and SHOW VIEW if a rule's SQL reads a view.
+  # Add ?ssl-mode=verify_identity to insist on TLS.
   url: ${MYSQL_URL:-mysql://unstale@127.0.0.1:3306}
 
 redis:
@@ -36,7 +37,7 @@ rules:
     pattern: "list:{category_id}:page:*"
     columns: [name, price, category_id]
 
-  # Every page shows the categories, so a cached one is rewritten in place and never misses.
+  # Every page shows the categories, so a cached one has these columns rewritten in place and doesn't miss.
   - name: category
     table: shop.category
     key: "category:{id}"

@@ -10,8 +10,10 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
 
 use super::{ConfigFile, say, with_cache};
+use crate::mysql::Db;
 use crate::pipeline::actions::{Actions, Mode};
 use crate::pipeline::pace::Pace;
+use crate::redis::Redis;
 use crate::rules::catalog::facts::Owner;
 use crate::rules::scan_filter::common_prefix;
 use crate::rules::{Item, Items, Rule, Work};
@@ -65,7 +67,7 @@ enum Tally {
 }
 
 struct Audit<'a> {
-    actions: &'a Actions,
+    actions: &'a Actions<Db, Redis>,
     options: &'a Options,
     counts: [Cell<u64>; 3],
     /// With the fingerprint of each one's value.
@@ -73,7 +75,7 @@ struct Audit<'a> {
 }
 
 pub async fn run(options: Options) -> Result<bool> {
-    let actions = with_cache(options.config.source(&options.rules).await?).await?;
+    let actions = with_cache(options.config.database(&options.rules).await?).await?;
     let audit =
         Audit { actions: &actions, options: &options, counts: Default::default(), suspects: RefCell::default() };
     let (sender, mut receiver) = mpsc::channel(2);
@@ -113,31 +115,31 @@ impl Audit<'_> {
             Ok(room > 0)
         };
         let prefix = common_prefix(actions.plan.targets.iter().map(|target| target.template.prefix()));
-        actions.scan(prefix.unwrap_or_default(), |key| Vec::from_iter(actions.source.best_owner(key)), visit).await?;
+        actions.scan(prefix.unwrap_or_default(), |key| Vec::from_iter(actions.database.best_owner(key)), visit).await?;
         Ok(batches.send(batch).await?)
     }
 
     /// Walks a mirror's tables for rows that have no key.
     async fn find_missing(&self, rule: &Rc<Rule>) -> Result<()> {
-        let source = &self.actions.source;
-        let mut pace = Pace::new(source.config.sweep.rate);
+        let database = &self.actions.database;
+        let mut pace = Pace::new(database.config.sweep.rate);
         let mut room = self.options.sample.unwrap_or(usize::MAX);
         let mut suspects = Items::default();
-        for job in source.jobs_of(rule) {
-            let mut chunks = std::pin::pin!(source.chunks(&job, None));
+        for job in database.backfills_of(rule) {
+            let mut chunks = std::pin::pin!(database.chunks(&job, None));
             while room > 0
                 && let Some(chunk) = chunks.try_next().await?
             {
                 let rows = &chunk.rows[..chunk.rows.len().min(room)];
                 room -= rows.len();
                 let mut work = Work::default();
-                source.work_for(rule, rows, &mut work);
+                database.work_for(rule, rows, &mut work);
                 suspects.extend(self.actions.missing_among(&work.refreshes).await?.iter());
                 let collect = async |found: Work| {
                     suspects.extend(self.actions.missing_among(&found.refreshes).await?.iter());
                     Ok(())
                 };
-                source.look_up(&work.lookups, collect).await?;
+                database.look_up(&work.lookups, collect).await?;
                 if suspects.len() >= MOST_SUSPECTS {
                     self.report_missing(std::mem::take(&mut suspects)).await?;
                 }
@@ -166,7 +168,7 @@ impl Audit<'_> {
 
     async fn fix(&self, stale: &Work, mode: Mode) -> Result<()> {
         if self.options.fix {
-            self.actions.cache.delete(&self.actions.plan, stale.deletes.iter()).await?;
+            self.actions.cache.delete(stale.deletes.iter()).await?;
             let unwritten = self.actions.refresh(&stale.refreshes, mode, &|_, _| ()).await?;
             anyhow::ensure!(unwritten.is_empty(), "some mirrored keys couldn't be written");
         }
@@ -175,13 +177,13 @@ impl Audit<'_> {
 
     /// The values of rows. Of a key that only fits a template's text, nothing says that it ever had one.
     async fn read_rows<'a>(&self, items: &[Item<'a>]) -> Result<Vec<(Item<'a>, Cached)>> {
-        let source = &self.actions.source;
-        let present = self.actions.cache.read_present(&self.actions.plan, items).await?;
-        let owners = source.owners(&present).await?;
+        let database = &self.actions.database;
+        let present = self.actions.cache.read_present(items).await?;
+        let owners = database.owners(&present).await?;
         let mut values = Vec::new();
         for ((item, value), owner) in present.into_iter().zip(owners) {
-            let has_free_text = source.catalog.borrow().facts(item.origin.target).has_free_text();
-            let may_be_the_only_copy = has_free_text && source.plan.target(item.origin.target).rule.lookup.is_none();
+            let has_free_text = database.catalog().facts(item.origin.target).has_free_text();
+            let may_be_the_only_copy = has_free_text && database.plan.target(item.origin.target).rule.lookup.is_none();
             match owner {
                 Owner::Foreign => {}
                 Owner::Rule | Owner::Unsure if may_be_the_only_copy => self.count(Tally::Unknown),
@@ -204,7 +206,7 @@ impl Audit<'_> {
         let (actions, plan, items) = (self.actions, &*self.actions.plan, batch.iter().collect::<Vec<_>>());
         for chunk in actions.cache.in_reads(&items) {
             let present = self.read_rows(chunk).await?;
-            let judged = actions.source.judge(&present, false).await?;
+            let judged = actions.database.judge(&present, false).await?;
             let mut stale = Work::default();
             for ((item, cached), judged) in present.iter().zip(judged) {
                 let identity = || fingerprint((item.name, cached.fingerprint()));

@@ -12,10 +12,12 @@ use super::replay::Options;
 use super::{say, with_cache};
 use crate::model::error::NeedsPerson;
 use crate::model::{Table, TableName, Value, glob};
-use crate::mysql::{SqlMode, text};
+use crate::mysql::{Db, SqlMode, text};
+use crate::pipeline::Database;
+use crate::pipeline::actions::Actions;
 use crate::pipeline::actions::backfill::{Chunk, TableBackfill};
-use crate::pipeline::actions::{Actions, Source};
 use crate::pipeline::pace::Pace;
+use crate::redis::Redis;
 use crate::rules::{Reason, Work};
 
 const MOST_ROWS_PER_CHUNK: usize = 4096;
@@ -26,8 +28,8 @@ const PROGRESS_LIFETIME: Duration = Duration::from_secs(7 * 86_400);
 /// The table that was under way, and the key of its last finished row.
 type SavedCursor = (String, Vec<Value>);
 
-fn jobs(options: &Options, source: &Source) -> Result<Vec<TableBackfill>> {
-    let (written, catalog) = (options.table.as_deref().unwrap_or_default(), source.catalog.borrow());
+fn jobs(options: &Options, database: &Database<Db>) -> Result<Vec<TableBackfill>> {
+    let (written, catalog) = (options.table.as_deref().unwrap_or_default(), database.catalog());
     let pattern = TableName::parse(written)
         .ok_or_else(|| NeedsPerson(format!("`{written}` names no database; write it as DATABASE.TABLE")))?;
     let pattern = catalog.normal(pattern);
@@ -43,36 +45,38 @@ fn jobs(options: &Options, source: &Source) -> Result<Vec<TableBackfill>> {
     let most_rows = options.rate.map_or(usize::MAX, |rate| rate as usize / 20).clamp(1, MOST_ROWS_PER_CHUNK);
     tables
         .into_iter()
-        .map(|table| source.job(table.clone(), catalog.rules_for(&table.name), options.filter.as_deref(), most_rows))
+        .map(|table| {
+            database.backfill_of(table.clone(), catalog.rules_for(&table.name), options.filter.as_deref(), most_rows)
+        })
         .collect()
 }
 
 pub async fn run(options: &Options) -> Result<bool> {
-    let source = options.config.source(&options.rules).await?;
-    let jobs = jobs(options, &source)?;
+    let database = options.config.database(&options.rules).await?;
+    let jobs = jobs(options, &database)?;
     if !options.dry_run.dry_run {
-        return fill(options, &with_cache(source).await?, &jobs).await;
+        return fill(options, &with_cache(database).await?, &jobs).await;
     }
     for job in &jobs {
-        let mut chunks = std::pin::pin!(source.chunks(job, None));
+        let mut chunks = std::pin::pin!(database.chunks(job, None));
         while let Some(chunk) = chunks.try_next().await? {
             let mut work = Work::default();
             for rule in &job.rules {
-                source.work_for(rule, &chunk.rows, &mut work);
+                database.work_for(rule, &chunk.rows, &mut work);
             }
-            options.dry_run.print(&source, &work).await?;
+            options.dry_run.print(&database, &work).await?;
         }
     }
     Ok(true)
 }
 
-async fn progress_bar(source: &Source, jobs: &[TableBackfill]) -> Result<ProgressBar> {
+async fn progress_bar(database: &Database<Db>, jobs: &[TableBackfill]) -> Result<ProgressBar> {
     let bar = ProgressBar::new(0)
         .with_style(ProgressStyle::with_template("{wide_bar} {human_pos} of about {human_len} rows, {eta} left")?);
-    for name in jobs.iter().map(|job| &job.table.name).filter(|_| !bar.is_hidden()) {
+    for name in jobs.iter().map(|job| &job.walk.table.name).filter(|_| !bar.is_hidden()) {
         let sql = "SELECT TABLE_ROWS FROM information_schema.TABLES WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ?";
-        let rows = source
-            .db
+        let rows = database
+            .source
             .execute(SqlMode::Plain, sql, &[(&name.database).into(), (&name.table).into()], Duration::from_secs(60))
             .await?;
         bar.inc_length(rows.first().and_then(|row| text(&row[0]).parse().ok()).unwrap_or(0));
@@ -80,19 +84,22 @@ async fn progress_bar(source: &Source, jobs: &[TableBackfill]) -> Result<Progres
     Ok(bar)
 }
 
-async fn fill(options: &Options, actions: &Actions, jobs: &[TableBackfill]) -> Result<bool> {
+async fn fill(options: &Options, actions: &Actions<Db, Redis>, jobs: &[TableBackfill]) -> Result<bool> {
     let mut interrupted = std::pin::pin!(crate::daemon::termination()?.fuse());
-    let identity =
-        format!("{:?}", (&actions.source.db.server.id, &options.table, &options.filter, &actions.plan.fingerprint));
+    let identity = format!(
+        "{:?}",
+        (&actions.database.source.server.id, &options.table, &options.filter, &actions.plan.fingerprint)
+    );
     let key = format!("unstale:backfill:{}", hex::encode(md5::Md5::digest(identity)));
     let on_key = async |command: redis::Cmd| {
-        actions.cache.run_on(&key, [command]).await.and_then(|[reply]| actions.cache.accepted(reply))
+        actions.cache.store.run_on(&key, [command]).await.and_then(|[reply]| actions.cache.store.accepted(reply))
     };
     let saved: Option<Vec<u8>> = redis::from_redis_value(on_key(redis::cmd("GET").arg(&key).take()).await?)?;
     let mut resumed: Option<SavedCursor> =
         saved.filter(|_| !options.restart).and_then(|saved| serde_json::from_slice(&saved).ok());
-    let first =
-        jobs.iter().position(|job| resumed.as_ref().is_some_and(|(table, _)| *table == job.table.name.to_string()));
+    let first = jobs
+        .iter()
+        .position(|job| resumed.as_ref().is_some_and(|(table, _)| *table == job.walk.table.name.to_string()));
 
     let (mut left, mut pace, mut stopped, mut rows) = (Work::default(), options.rate.map(Pace::new), false, 0);
     if first.is_some() {
@@ -105,7 +112,7 @@ async fn fill(options: &Options, actions: &Actions, jobs: &[TableBackfill]) -> R
             .filter(|target| target.is_pattern());
         left.sweeps.add_all(patterns.map(|target| target.id), Reason::Overflow);
     }
-    let (bar, mut saved_at) = (progress_bar(&actions.source, &jobs[first.unwrap_or(0)..]).await?, Instant::now());
+    let (bar, mut saved_at) = (progress_bar(&actions.database, &jobs[first.unwrap_or(0)..]).await?, Instant::now());
     for job in &jobs[first.unwrap_or(0)..] {
         let done = async |chunk: &Chunk| {
             rows += chunk.rows.len();
@@ -115,7 +122,7 @@ async fn fill(options: &Options, actions: &Actions, jobs: &[TableBackfill]) -> R
             }
             stopped |= (&mut interrupted).now_or_never().is_some();
             if stopped || saved_at.elapsed() > PROGRESS_EVERY {
-                let progress = serde_json::to_vec(&(job.table.name.to_string(), &chunk.cursor))?;
+                let progress = serde_json::to_vec(&(job.walk.table.name.to_string(), &chunk.cursor))?;
                 on_key(redis::cmd("SET").arg(&key).arg(progress).arg("EX").arg(PROGRESS_LIFETIME.as_secs()).take())
                     .await?;
                 saved_at = Instant::now();
@@ -124,7 +131,7 @@ async fn fill(options: &Options, actions: &Actions, jobs: &[TableBackfill]) -> R
         };
         let after = resumed.take().filter(|_| first.is_some()).map(|(_, cursor)| cursor);
         let filled = actions.backfill(job, after, &mut left, &|_, _| (), done).await;
-        filled.with_context(|| format!("the backfill of {} stopped after {rows} rows", job.table.name))?;
+        filled.with_context(|| format!("the backfill of {} stopped after {rows} rows", job.walk.table.name))?;
         if stopped {
             bar.abandon();
             bail!("interrupted after {rows} rows; run the same command again to go on");

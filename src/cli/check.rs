@@ -12,15 +12,17 @@ use crate::config::Config;
 use crate::daemon::checkpoint_file::CheckpointFile;
 use crate::model::error::describe;
 use crate::model::{Change, Kind, ReadCommits, Table, TableName};
-use crate::mysql::rows::{self, BoundSelect};
-use crate::mysql::{Db, fitness, log, schema, visibility};
-use crate::pipeline::actions::{Actions, Source, Standing};
+use crate::mysql::{Connector, Db, fitness, log, rows};
+use crate::pipeline::Database;
+use crate::pipeline::actions::{Actions, Standing};
+use crate::pipeline::ends::{BoundSelect, CacheKey, ChangeLog, KeyAccess, RowQueries, Tracking};
 use crate::redis::lock::Lock;
-use crate::redis::{Cache, Locator};
+use crate::redis::{Locator, Redis};
 use crate::rules::catalog::facts::KnownKeys;
 use crate::rules::catalog::follow::Route;
 use crate::rules::changes::sweeping_cascades;
-use crate::rules::{Catalog, Item, Items, Origin, Plan, Rule, Scope, Work};
+use crate::rules::{Item, Items, Origin, Plan, Rule, Scope, Work};
+use crate::telemetry::Telemetry;
 use crate::template::printable;
 
 const KEYS_SAMPLED: usize = 20_000;
@@ -90,37 +92,40 @@ async fn check_servers(report: &mut Report, config: Rc<Config>, plan: Rc<Plan>) 
     report.attempt(CheckpointFile::try_writing(Path::new(&*config.checkpoint.file)));
     let cache = check_cache(report, &config, &plan).await;
     let cache = report.attempt(cache);
-    let Some(db) = report.attempt(Db::connect_to_source(&config.mysql, None).await) else { return };
-    let catalog = schema::catalog(&db, plan.clone(), &KnownKeys::new()).await;
-    let tables = catalog.as_ref().map_or_else(|_| plan.tables(), Catalog::followed_tables);
-    check_log(report, &config, &db, &tables).await;
-    let Some(catalog) = report.attempt(catalog) else { return };
-    let source = Source::new(config, db, catalog);
+    let telemetry = Telemetry::new();
+    let connector = Connector::new(&config.mysql, &telemetry);
+    let Some(db) = report.attempt(connector.connect_to_source(None).await) else { return };
+    let database = Database::load(config, plan.clone(), db.clone(), telemetry, &KnownKeys::new()).await;
+    let tables = database.as_ref().map_or_else(|_| plan.tables(), |database| database.catalog().followed_tables());
+    check_log(report, &connector, &db, &tables).await;
+    let Some(database) = report.attempt(database) else { return };
     for rule in &plan.rules {
-        let checked = check_rule(report, &source, rule).await;
+        let checked = check_rule(report, &database, rule).await;
         report.attempt(checked);
     }
-    check_cascades(report, &source);
+    check_cascades(report, &database);
     if let Some(cache) = cache {
-        let checked = check_keys(report, &Actions::new(source, Rc::new(cache))).await;
+        let checked = check_keys(report, &Actions::new(database, Rc::new(cache))).await;
         report.attempt(checked);
     }
 }
 
-async fn check_cache(report: &mut Report, config: &Config, plan: &Plan) -> Result<Cache> {
-    let cache = Cache::connect(&Locator::new(&config.redis)).await?;
+async fn check_cache(report: &mut Report, config: &Config, plan: &Plan) -> Result<Redis> {
+    let cache = Redis::connect(&Locator::new(&config.redis)).await?;
     let token = format!("{:x}", fastrand::u64(..));
     let lock = Lock { cache: &cache, key: format!("unstale:check:{token}"), token: &token };
     lock.acquire(None).await?;
     lock.release().await?;
     cache.check_may_delete().await?;
     // An account may be limited to some keys.
-    cache.read_slots(&plan.targets.iter().map(|target| (target.template.prefix(), None)).collect::<Vec<_>>()).await?;
+    cache
+        .read(&plan.targets.iter().map(|target| CacheKey::plain(target.template.prefix())).collect::<Vec<_>>())
+        .await?;
     report.note(
         "ok",
         format_args!(
             "{} is writable{}",
-            cache.primaries[0].side(),
+            cache.primaries[0].name(),
             if cache.is_cluster() { ", and part of a cluster" } else { "" }
         ),
     );
@@ -139,11 +144,11 @@ async fn check_cache(report: &mut Report, config: &Config, plan: &Plan) -> Resul
     Ok(cache)
 }
 
-async fn check_log(report: &mut Report, config: &Config, db: &Db, tables: &[TableName]) {
+async fn check_log(report: &mut Report, connector: &Rc<Connector>, db: &Db, tables: &[TableName]) {
     let mut problems = report.attempt(fitness::problems(db, tables).await).unwrap_or_default();
     problems.extend(fitness::format_problem(db));
-    if config.mysql.url.len() > 1 {
-        problems.extend(report.attempt(fitness::unrelated(&Db::connect_to_all(&config.mysql).await).await).flatten());
+    if connector.config.url.len() > 1 {
+        problems.extend(report.attempt(fitness::unrelated(&connector.connect_to_all().await).await).flatten());
     }
     for problem in &problems {
         report.problem(problem);
@@ -156,7 +161,7 @@ async fn check_log(report: &mut Report, config: &Config, db: &Db, tables: &[Tabl
         let by = if end.gtids.is_some() { "GTID" } else { "file and offset, so a failover sweeps" };
         report.note(
             "ok",
-            format_args!("{} ({}) sends its log; it is followed by {by}", db.side(), db.server.setting("version")),
+            format_args!("{} ({}) sends its log; it is followed by {by}", db.name(), db.server.setting("version")),
         );
     }
     if let Some(hours) =
@@ -174,29 +179,20 @@ async fn check_log(report: &mut Report, config: &Config, db: &Db, tables: &[Tabl
     if db.server.setting("binlog_row_image") == "MINIMAL" {
         report.note("warning", "under binlog_row_image = MINIMAL, a key on other columns than the primary key sweeps; run SET GLOBAL binlog_row_image = 'FULL'");
     }
-    for url in config.mysql.replicas.iter() {
-        let anonymous = ReadCommits {
-            anonymous: end.iter().filter(|end| end.gtids.is_none()).count() as u64,
-            ..Default::default()
-        };
-        let asking = async {
-            visibility::of_replica(
-                &*Db::connect(url, config.mysql.time_zone.as_ref()).await?,
-                &db.server,
-                Some(&anonymous),
-            )
-            .await
-        };
-        match asking.await {
-            Ok(_) => report.note("ok", format_args!("the replica {} answers the fence", url.endpoint)),
-            Err(error) => report.problem(format_args!("the replica {}: {}", url.endpoint, describe(&error))),
+    for (index, replica) in db.replicas().iter().enumerate() {
+        // Without GTIDs the fence asks a harder question, so that is the one to try.
+        let lacks_gtids = end.as_ref().is_some_and(|end| end.gtids.is_none());
+        let read = ReadCommits { anonymous: lacks_gtids.into(), ..ReadCommits::default() };
+        match db.visible_on_replica(index, Some(&read)).await {
+            Ok(_) => report.note("ok", format_args!("the replica {replica} answers the fence")),
+            Err(error) => report.problem(format_args!("the replica {replica}: {}", describe(&error))),
         }
     }
 }
 
-async fn check_rule(report: &mut Report, source: &Source, rule: &Rule) -> Result<()> {
+async fn check_rule(report: &mut Report, database: &Database<Db>, rule: &Rule) -> Result<()> {
     let (problems, tables): (Vec<_>, Vec<_>) = {
-        let catalog = source.catalog.borrow();
+        let catalog = database.catalog();
         let mut problems = [catalog.problems(rule), catalog.typos(rule)].concat();
         problems.extend(catalog.hidden_view_in_lookup(rule));
         (problems, catalog.tables_of(rule).cloned().collect())
@@ -210,9 +206,8 @@ async fn check_rule(report: &mut Report, source: &Source, rule: &Rule) -> Result
         });
         return Ok(());
     };
-    check_columns(report, source, rule, model);
-    for followed in
-        source.catalog.borrow().followed(rule).iter().filter(|followed| matches!(followed.route, Route::Unknown))
+    check_columns(report, database, rule, model);
+    for followed in database.catalog().followed(rule).iter().filter(|followed| matches!(followed.route, Route::Unknown))
     {
         report.note("warning", format_args!(
             "rule {}: changes to {} sweep it, since nothing in its SQL ties that table to a key; join the table by `=`",
@@ -221,20 +216,20 @@ async fn check_rule(report: &mut Report, source: &Source, rule: &Rule) -> Result
     }
     let mut sample = Vec::new();
     for table in tables.iter().take(64) {
-        sample = rows::some(&source.db, table, &source.columns_for(rule, table), 100).await?;
+        sample = database.source.any_rows(table, &database.columns_for(rule, table), 100).await?;
         if !sample.is_empty() {
             break;
         }
     }
     let mut work = Work::default();
-    source.work_for(rule, &sample, &mut work);
+    database.work_for(rule, &sample, &mut work);
     let lookups: Items = work.lookups.iter().take(8).collect();
     let collect = async |found: Work| {
         work.append(&found);
         Ok(())
     };
-    source.look_up(&lookups, collect).await?;
-    for target in source.plan.targets_of(rule) {
+    database.look_up(&lookups, collect).await?;
+    for target in database.plan.targets_of(rule) {
         let example = work
             .deletes
             .iter()
@@ -256,7 +251,7 @@ async fn check_rule(report: &mut Report, source: &Source, rule: &Rule) -> Result
             inputs: columns.iter().map(|&column| &model.columns[column]).collect(),
             limit: Default::default(),
         };
-        for table in statement.full_scans(&source.db, &values).await.unwrap_or_default() {
+        for table in rows::full_scans(&database.source, &statement, &values).await.unwrap_or_default() {
             let what = if rule.lookup.is_some() { "lookup" } else { "query" };
             report.note("warning", format_args!("rule {}: its {what} has no index, and reads all of {table}; run CREATE INDEX on the columns of its WHERE", rule.name));
         }
@@ -264,8 +259,8 @@ async fn check_rule(report: &mut Report, source: &Source, rule: &Rule) -> Result
     Ok(())
 }
 
-fn check_columns(report: &mut Report, source: &Source, rule: &Rule, table: &Table) {
-    for target in source.plan.targets_of(rule).iter().filter(|_| rule.lookup.is_none()) {
+fn check_columns(report: &mut Report, database: &Database<Db>, rule: &Rule, table: &Table) {
+    for target in database.plan.targets_of(rule).iter().filter(|_| rule.lookup.is_none()) {
         for placeholder in target.template.placeholders().filter(|placeholder| placeholder.filters.is_empty()) {
             let column = table.find(&target.template.columns[placeholder.column]).map(|column| &table.columns[column]);
             if let Some(name) = column
@@ -281,11 +276,11 @@ fn check_columns(report: &mut Report, source: &Source, rule: &Rule, table: &Tabl
     }
 }
 
-fn check_cascades(report: &mut Report, source: &Source) {
-    if source.db.server.logs_own_cascades() {
+fn check_cascades(report: &mut Report, database: &Database<Db>) {
+    if database.source.server.logs_own_cascades() {
         return;
     }
-    let catalog = source.catalog.borrow();
+    let catalog = database.catalog();
     let tables = catalog.names().iter().filter_map(|name| catalog.entry(name)?.relation.table());
     for table in tables {
         for (rule, trigger, scope) in sweeping_cascades(&catalog, table) {
@@ -300,10 +295,11 @@ fn check_cascades(report: &mut Report, source: &Source) {
 }
 
 /// Samples Redis for keys that no rule covers, and for keys that a rule would wrongly take.
-async fn check_keys(report: &mut Report, actions: &Actions) -> Result<()> {
+async fn check_keys(report: &mut Report, actions: &Actions<Db, Redis>) -> Result<()> {
     let (mut uncovered, mut owned) = (BTreeMap::<_, usize>::new(), BTreeMap::<_, Vec<_>>::new());
-    for key in actions.cache.sample(KEYS_SAMPLED).await?.into_iter().filter(|key| !actions.plan.is_protected(key)) {
-        match actions.source.best_owner(&key) {
+    for key in actions.cache.store.sample(KEYS_SAMPLED).await?.into_iter().filter(|key| !actions.plan.is_protected(key))
+    {
+        match actions.database.best_owner(&key) {
             Some(target) => owned.entry(target).or_default().push(key),
             None => *uncovered.entry(skeleton(&key).0.join("*")).or_default() += 1,
         }
@@ -313,13 +309,19 @@ async fn check_keys(report: &mut Report, actions: &Actions) -> Result<()> {
             keys.iter().take(KEYS_PER_TEMPLATE).map(|key| Item::named(Origin::of(*id), key)).collect(),
             actions.plan.target(*id),
         );
-        let values = actions.cache.read_present(&actions.plan, &items).await?;
-        let has_free_text = actions.source.catalog.borrow().facts(*id).has_free_text();
+        let values = actions.cache.read_present(&items).await?;
+        let has_free_text = actions.database.catalog().facts(*id).has_free_text();
         let are_rowless: Vec<_> = if has_free_text {
             let values: Vec<_> = values.iter().map(|(item, value)| (*item, value)).collect();
-            actions.source.are_rows(target, &values).await?.into_iter().map(|is_row| is_row == Some(false)).collect()
+            actions.database.are_rows(target, &values).await?.into_iter().map(|is_row| is_row == Some(false)).collect()
         } else {
-            actions.source.judge(&values, true).await?.into_iter().map(|judged| judged.row == Standing::Gone).collect()
+            actions
+                .database
+                .judge(&values, true)
+                .await?
+                .into_iter()
+                .map(|judged| judged.row == Standing::Gone)
+                .collect()
         };
         let rowless: BTreeSet<_> = values
             .iter()

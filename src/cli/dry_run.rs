@@ -5,11 +5,13 @@ use std::io::Write;
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::daemon::board::{Board, State};
+use crate::daemon::monitor::Monitor;
+use crate::http::status::State;
 use crate::model::{Change, Position};
-use crate::mysql::log;
-use crate::mysql::reader::{Batch, Range, Reader};
-use crate::pipeline::actions::Source;
+use crate::mysql::{Db, log};
+use crate::pipeline::Database;
+use crate::pipeline::batches::{Batch, read_batches};
+use crate::pipeline::ends::LogRange;
 use crate::rules::{Item, Origin, Work};
 use crate::template::{printable, split_field};
 
@@ -42,34 +44,35 @@ fn text(bytes: &[u8]) -> String {
 
 impl Options {
     /// `run --dry-run`: from the end of the log, until a signal.
-    pub async fn follow(&self, source: Source) -> Result<()> {
+    pub async fn follow(&self, database: Database<Db>) -> Result<()> {
         let terminated = crate::daemon::termination()?;
-        super::check_log_is_complete(&source, true).await?;
-        let (from, board) = (log::end(&source.db).await?, Board::new(source.plan.clone()));
+        super::check_log_is_complete(&database, true).await?;
+        let from = log::end(&database.source).await?;
+        let monitor = Monitor::new(&database.plan, &database.telemetry);
         // The real daemon may have the port.
-        drop(crate::http::serve(source.config.http.address()?, board.clone()).await);
-        board.set_state(State::Following);
+        drop(crate::http::serve(database.config.http.address()?, monitor.clone()).await);
+        monitor.state.set_phase(State::Following);
         tracing::info!(%from, "following, and only printing");
         tokio::select! {
-            read = self.read(&source, from, None) => read,
+            read = self.read(&database, from, None) => read,
             () = terminated => Ok(()),
         }
     }
 
-    pub async fn read(&self, source: &Source, from: Position, range: Option<Range>) -> Result<()> {
-        let sink = async |batch: Batch| self.print(source, &batch.work).await;
-        Reader::new(&source.db, source.catalog.clone(), from, range).run(sink).await
+    pub async fn read(&self, database: &Database<Db>, from: Position, range: Option<LogRange>) -> Result<()> {
+        let on_batch = async |batch: Batch| self.print(database, &batch.work).await;
+        read_batches(database, from, range, Vec::new(), on_batch).await
     }
 
-    pub async fn print(&self, source: &Source, work: &Work) -> Result<()> {
-        self.print_known(source, work)?;
-        source.look_up(&work.lookups, async |found| self.print_known(source, &found)).await
+    pub async fn print(&self, database: &Database<Db>, work: &Work) -> Result<()> {
+        self.print_known(database, work)?;
+        database.look_up(&work.lookups, async |found| self.print_known(database, &found)).await
     }
 
-    fn print_known(&self, source: &Source, work: &Work) -> Result<()> {
-        let (catalog, mut out) = (source.catalog.borrow(), Vec::new());
+    fn print_known(&self, database: &Database<Db>, work: &Work) -> Result<()> {
+        let (catalog, mut out) = (database.catalog(), Vec::new());
         let mut print = |item: Item<'_>, event: &str, action: &str| {
-            let rule = &source.plan.target(item.origin.target).rule;
+            let rule = &database.plan.target(item.origin.target).rule;
             let table = item.origin.table.map_or(&rule.tables[0], |id| &catalog.names()[id as usize]).to_string();
             if !self.json {
                 return writeln!(out, "{event} {}: {action} {}", printable(table.as_bytes()), printable(item.name));
@@ -88,7 +91,7 @@ impl Options {
         };
         let exact = work.deletes.iter().chain(work.refreshes.iter()).map(|item| (item, false));
         for (item, is_scan) in exact.chain(work.patterns.iter().map(|item| (item, true))) {
-            let target = source.plan.target(item.origin.target);
+            let target = database.plan.target(item.origin.target);
             let event = match item.origin.change {
                 Change::Insert => "insert",
                 Change::Update => "update",
@@ -99,7 +102,7 @@ impl Options {
         }
         for (&id, sweep) in &work.sweeps.0 {
             print(
-                Item::named(Origin::of(id), &source.plan.target(id).template.glob()),
+                Item::named(Origin::of(id), &database.plan.target(id).template.glob()),
                 &sweep.reason.label(),
                 "sweep",
             )?;

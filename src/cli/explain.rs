@@ -7,7 +7,9 @@ use anyhow::Result;
 
 use super::audit::describe_difference;
 use super::{ConfigFile, say, with_cache};
+use crate::mysql::Db;
 use crate::pipeline::actions::{Actions, Standing};
+use crate::redis::Redis;
 use crate::rules::catalog::facts::Owner;
 use crate::rules::{Item, Items, Origin, Target};
 use crate::template::printable;
@@ -27,8 +29,8 @@ pub struct Options {
 }
 
 pub async fn run(options: Options) -> Result<bool> {
-    let (actions, key) = (with_cache(options.config.source(&[]).await?).await?, options.key.as_bytes());
-    let owners: Vec<_> = actions.source.catalog.borrow().owners(key).iter().map(|target| target.id).collect();
+    let (actions, key) = (with_cache(options.config.database(&[]).await?).await?, options.key.as_bytes());
+    let owners: Vec<_> = actions.database.catalog().owners(key).iter().map(|target| target.id).collect();
     if owners.is_empty() {
         let why = match actions.plan.candidates(key).next() {
             _ if actions.plan.is_protected(key) => "it is protected, and is never touched".into(),
@@ -58,14 +60,14 @@ pub async fn run(options: Options) -> Result<bool> {
     Ok(!owners.is_empty())
 }
 
-async fn explain(actions: &Actions, target: &Target, name: &[u8], values: bool) -> Result<()> {
+async fn explain(actions: &Actions<Db, Redis>, target: &Target, name: &[u8], values: bool) -> Result<()> {
     let item = Item::named(Origin::of(target.id), name);
-    let cached = actions.cache.read(&actions.plan, &[item]).await?.remove(0);
-    if cached != Cached::Absent && actions.source.owners(&[(item, cached.clone())]).await? == [Owner::Foreign] {
+    let cached = actions.cache.read(&[item]).await?.remove(0);
+    if cached != Cached::Absent && actions.database.owners(&[(item, cached.clone())]).await? == [Owner::Foreign] {
         return say("value: somebody else's: it has no row, so no sweep takes it");
     }
-    let judged = actions.source.judge(&[(item, cached.clone())], true).await?.remove(0);
-    let known = actions.source.catalog.borrow().values_of(target, name).unwrap_or_default();
+    let judged = actions.database.judge(&[(item, cached.clone())], true).await?.remove(0);
+    let known = actions.database.catalog().values_of(target, name).unwrap_or_default();
     let tests = target
         .template
         .columns

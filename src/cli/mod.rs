@@ -21,10 +21,12 @@ use tracing::level_filters::LevelFilter;
 use crate::config::Config;
 use crate::daemon::checkpoint_file::CheckpointFile;
 use crate::model::error::{describe, needs_person};
-use crate::mysql::{Db, fitness, schema};
-use crate::pipeline::actions::{Actions, Source};
-use crate::redis::{Cache, Locator};
+use crate::mysql::{Connector, Db, fitness};
+use crate::pipeline::Database;
+use crate::pipeline::actions::Actions;
+use crate::redis::{Locator, Redis};
 use crate::rules::Plan;
+use crate::telemetry::Telemetry;
 
 /// `EX_CONFIG` of sysexits.h.
 const NEEDS_PERSON: u8 = 78;
@@ -98,34 +100,35 @@ struct ConfigFile {
 
 impl ConfigFile {
     /// Connects to the source, for the rules with these names, or for all.
-    async fn source(&self, rules: &[String]) -> Result<Source> {
+    async fn database(&self, rules: &[String]) -> Result<Database<Db>> {
         let config = Config::load(&self.path)?;
         let plan = Rc::new(Plan::of(&config, rules)?);
-        let db = Db::connect_to_source(&config.mysql, None).await?;
+        let telemetry = Telemetry::new();
+        let db = Connector::new(&config.mysql, &telemetry).connect_to_source(None).await?;
         // The daemon's checkpoint knows the keys of tables that are gone.
         let saved = CheckpointFile::read(std::path::Path::new(&*config.checkpoint.file)).ok().flatten();
         let known = saved.map(|checkpoint| checkpoint.known_keys(&plan)).unwrap_or_default();
-        let catalog = schema::catalog(&db, plan, &known).await?;
-        catalog.check_new_rules(&known)?;
-        Ok(Source::new(Rc::new(config), db, catalog))
+        let database = Database::load(Rc::new(config), plan, db, telemetry, &known).await?;
+        database.catalog().check_new_rules(&known)?;
+        Ok(database)
     }
 }
 
-async fn with_cache(source: Source) -> Result<Actions> {
-    let cache = Cache::connect(&Locator::new(&source.config.redis)).await?;
-    let actions = Actions::new(source, Rc::new(cache));
+async fn with_cache(database: Database<Db>) -> Result<Actions<Db, Redis>> {
+    let cache = Redis::connect(&Locator::new(&database.config.redis)).await?;
+    let actions = Actions::new(database, Rc::new(cache));
     actions.find_peers().await?;
     Ok(actions)
 }
 
 /// Fails unless the source's log shows every change that the rules need.
-async fn check_log_is_complete(source: &Source, needs_rows: bool) -> Result<()> {
-    let tables = source.catalog.borrow().followed_tables();
-    let mut problems = fitness::problems(&source.db, &tables).await?;
+async fn check_log_is_complete(database: &Database<Db>, needs_rows: bool) -> Result<()> {
+    let tables = database.catalog().followed_tables();
+    let mut problems = fitness::problems(&database.source, &tables).await?;
     if needs_rows {
-        problems.extend(fitness::format_problem(&source.db));
+        problems.extend(fitness::format_problem(&database.source));
     }
-    fitness::refuse(&source.db, &problems)
+    fitness::refuse(&database.source, &problems)
 }
 
 /// Unlike `println!`, doesn't panic when the reader has gone.
@@ -136,7 +139,7 @@ fn say(text: impl std::fmt::Display) -> Result<()> {
 /// Says whether all was well.
 async fn run(command: Command) -> Result<bool> {
     match command {
-        Command::Run { config, dry_run } if dry_run.dry_run => dry_run.follow(config.source(&[]).await?).await?,
+        Command::Run { config, dry_run } if dry_run.dry_run => dry_run.follow(config.database(&[]).await?).await?,
         Command::Run { config, .. } => crate::daemon::run(&config.path).await?,
         Command::Replay(options) => return replay::run(options).await,
         Command::Audit(options) => return audit::run(options).await,

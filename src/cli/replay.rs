@@ -7,13 +7,12 @@ use clap::ArgGroup;
 
 use super::{ConfigFile, backfill, dry_run, say, with_cache};
 use crate::config::{Span, Text};
-use crate::model::error::{LogLost, describe};
+use crate::model::error::{ErrorKind, classify, describe};
 use crate::model::gtid::GtidSet;
 use crate::model::{Point, Position};
-use crate::mysql::reader::{Range, Until};
 use crate::mysql::{Db, log};
-use crate::pipeline::Pipeline;
-use crate::pipeline::actions::Source;
+use crate::pipeline::ends::{LogRange, Until};
+use crate::pipeline::{Database, Pipeline};
 use crate::telemetry::metrics::RuleMetrics;
 use crate::telemetry::unix_time;
 
@@ -83,9 +82,9 @@ pub async fn run(options: Options) -> Result<bool> {
     if options.table.is_some() {
         return backfill::run(&options).await;
     }
-    let source = options.config.source(&options.rules).await?;
-    match replay(&options, source).await {
-        Err(error) if error.is::<LogLost>() => {
+    let database = options.config.database(&options.rules).await?;
+    match replay(&options, database).await {
+        Err(error) if classify(&error) == ErrorKind::LogLost => {
             bail!(
                 "{}. Check that the start is the beginning of a transaction, start later, or use `unstale replay --table` or `unstale audit --fix`, which need no log",
                 describe(&error)
@@ -95,12 +94,12 @@ pub async fn run(options: Options) -> Result<bool> {
     }
 }
 
-async fn replay(options: &Options, source: Source) -> Result<()> {
-    super::check_log_is_complete(&source, false).await?;
+async fn replay(options: &Options, database: Database<Db>) -> Result<()> {
+    super::check_log_is_complete(&database, false).await?;
     let from = options.from.clone().or(options.since.map(|since| Place::Time(unix_time() - since.0.as_secs_f64())));
     // The schema is known to fit the log only up to where it was read.
-    let now = source.catalog.borrow().read_at();
-    let now = if now == Point::default() { log::end(&source.db).await?.point() } else { now };
+    let now = database.catalog().read_at();
+    let now = if now == Point::default() { log::end(&database.source).await?.point() } else { now };
     let (until, end) = match options.to.clone() {
         None => (Until::End, now),
         Some(Place::Offset(file, offset)) => (Until::End, Point::new(&file, offset).min(now)),
@@ -108,16 +107,21 @@ async fn replay(options: &Options, source: Source) -> Result<()> {
         Some(Place::Time(time)) => (Until::Time(time), now),
     };
     let since = if let Some(Place::Time(time)) = from { Some(time) } else { None };
-    let from = position(&source.db, from.context("say where to start")?).await?;
-    ensure!(from.point() <= now, "--from is past the end of the log, which is at {}", log::end(&source.db).await?);
+    let from = position(&database.source, from.context("say where to start")?).await?;
+    ensure!(
+        from.point() <= now,
+        "--from is past the end of the log, which is at {}",
+        log::end(&database.source).await?
+    );
     let is_backwards =
         from.point() > end || matches!((since, &until), (Some(since), Until::Time(until)) if since > *until);
     ensure!(!is_backwards, "--to lies before the start; swap them");
-    let range = Some(Range { since, until, end, schema_read_at: now, counts: true });
+    let range = Some(LogRange { since, until, end, schema_read_at: now, counts: true });
     if options.dry_run.dry_run {
-        return options.dry_run.read(&source, from, range).await;
+        return options.dry_run.read(&database, from, range).await;
     }
-    let pipeline = Pipeline::unguarded(with_cache(source).await?, from).await?;
+    let metrics = database.telemetry.metrics.of_rules(&database.plan);
+    let pipeline = Pipeline::unguarded(with_cache(database).await?, from).await?;
     let replaying = async {
         pipeline.surveyed().await;
         pipeline.read(range, Vec::new(), std::future::pending()).await?;
@@ -128,9 +132,7 @@ async fn replay(options: &Options, source: Source) -> Result<()> {
         replayed = replaying => replayed?,
         Err(error) = pipeline.work() => return Err(error),
     }
-    let sum = |count: fn(&RuleMetrics) -> u64| {
-        pipeline.actions.plan.rules.iter().map(|rule| count(&rule.metrics)).sum::<u64>()
-    };
+    let sum = |count: fn(&RuleMetrics) -> u64| metrics.iter().map(count).sum::<u64>();
     say(format_args!(
         "replayed {} rows: {} keys, and {} more by scanning",
         sum(|of| of.rows.get()),

@@ -10,7 +10,7 @@ use hyper_util::rt::TokioIo;
 
 use super::{ConfigFile, say};
 use crate::config::Config;
-use crate::daemon::board::Status;
+use crate::http::status::Status;
 
 const RATE_OVER: Duration = Duration::from_millis(500);
 

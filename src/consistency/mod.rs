@@ -4,8 +4,6 @@
 pub mod checkpoint;
 pub mod fence;
 pub mod guard;
-#[cfg(test)]
-mod simulation;
 pub mod ticket;
 
 /// Milliseconds since any fixed moment.

@@ -3,12 +3,15 @@
 //! A session is tied to one MySQL server, one set of Redis processes and one set of rules. Whatever ends it, a
 //! failover, a rollback, a lost lock or a reload, is dealt with in one way: the next session starts from the checkpoint.
 
-pub mod board;
 pub mod checkpoint_file;
+mod lag;
+pub mod monitor;
 mod saver;
 mod session;
 mod standby;
 mod start;
+mod state;
+mod sync;
 mod watch;
 
 use std::cell::{Cell, RefCell};
@@ -21,32 +24,39 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch::Sender;
 use tokio::time::{Instant, timeout};
 
-use self::board::{Board, State};
 use self::checkpoint_file::CheckpointFile;
+use self::monitor::Monitor;
+use self::session::Session;
+use self::state::DaemonState;
 use crate::config::{Config, MysqlUrl};
 use crate::consistency::checkpoint::Checkpoint;
-use crate::model::error::{LogLost, Side, describe, needs_person};
-use crate::mysql::{Db, fitness, schema};
+use crate::http::status::State;
+use crate::model::error::{ErrorKind, classify, describe, failed_service, needs_person};
+use crate::mysql::{Connector, Db, fitness};
 use crate::pipeline::retry::Retry;
-use crate::redis::{Cache, Locator};
+use crate::pipeline::{Database, Pipeline};
+use crate::redis::{Locator, Redis};
 use crate::rules::Plan;
-use crate::telemetry::metrics::METRICS;
-use crate::telemetry::report;
+use crate::telemetry::Telemetry;
 
 /// How often the lock is renewed and the checkpoint saved.
 const TICK: Duration = Duration::from_millis(500);
 /// What can't be finished in this time is left to the next start.
 const DRAIN: Duration = Duration::from_secs(3);
 
+type LivePipeline = Pipeline<Db, Redis>;
+
 /// What a reload replaces.
 struct Setup {
     config: Rc<Config>,
     plan: Rc<Plan>,
+    connector: Rc<Connector>,
     locator: Rc<Locator>,
 }
 
 struct Daemon {
-    board: Rc<Board>,
+    monitor: Rc<Monitor>,
+    telemetry: Rc<Telemetry>,
     file: CheckpointFile,
     /// This process's name in the lock and the checkpoint.
     token: String,
@@ -62,15 +72,21 @@ struct Daemon {
 }
 
 impl Setup {
-    fn load(path: &Path) -> Result<Self> {
+    fn load(path: &Path, telemetry: &Rc<Telemetry>) -> Result<Self> {
         let config = Config::load(path)?;
-        Ok(Self { plan: Rc::new(Plan::new(&config)?), locator: Locator::new(&config.redis), config: Rc::new(config) })
+        Ok(Self {
+            plan: Rc::new(Plan::new(&config)?),
+            connector: Connector::new(&config.mysql, telemetry),
+            locator: Locator::new(&config.redis),
+            config: Rc::new(config),
+        })
     }
 }
 
 /// Resolves at SIGTERM or SIGINT. It listens from the moment of the call.
 pub fn termination() -> Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}
@@ -80,12 +96,16 @@ pub fn termination() -> Result<impl Future<Output = ()>> {
 }
 
 pub async fn run(path: &Path) -> Result<()> {
-    let (mut terminated, mut hangups) = (std::pin::pin!(termination()?), signal(SignalKind::hangup())?);
-    let mut setup = Setup::load(path)?;
-    let file = Path::new(&*setup.config.checkpoint.file);
-    let (file, checkpoint) = (CheckpointFile::open(file)?, CheckpointFile::read(file)?);
+    let mut terminated = std::pin::pin!(termination()?);
+    let mut hangups = signal(SignalKind::hangup())?;
+    let telemetry = Telemetry::new();
+    let mut setup = Setup::load(path, &telemetry)?;
+    let checkpoint_path = Path::new(&*setup.config.checkpoint.file);
+    let file = CheckpointFile::open(checkpoint_path)?;
+    let checkpoint = CheckpointFile::read(checkpoint_path)?;
     let daemon = Daemon {
-        board: Board::new(setup.plan.clone()),
+        monitor: Monitor::new(&setup.plan, &telemetry),
+        telemetry: telemetry.clone(),
         file,
         token: format!("{:032x}", fastrand::u128(..)),
         predecessor: checkpoint.as_ref().map(|checkpoint| checkpoint.writer.clone()).into(),
@@ -96,18 +116,19 @@ pub async fn run(path: &Path) -> Result<()> {
         has_followed_primary: Cell::default(),
         stopping: Sender::default(),
     };
-    crate::http::serve(setup.config.http.address()?, daemon.board.clone()).await?;
+    crate::http::serve(setup.config.http.address()?, daemon.monitor.clone()).await?;
     loop {
         let reloading = async {
             loop {
                 hangups.recv().await;
                 match daemon.reload(path, &setup).await {
                     Ok(new) => return new,
-                    Err(error) => {
-                        report("config", &format!("the old rules stay, since the reload failed: {}", describe(&error)))
-                    }
+                    Err(error) => telemetry.report(
+                        "config",
+                        &format!("the old rules stay, since the reload failed: {}", describe(&error)),
+                    ),
                 }
-                METRICS.reloads.with_label_values(&["error"]).inc();
+                telemetry.metrics.reloads.with_label_values(&["error"]).inc();
             }
         };
         let mut sessions = Box::pin(daemon.sessions(&setup));
@@ -118,41 +139,53 @@ pub async fn run(path: &Path) -> Result<()> {
             new = reloading => Some(new),
         };
         daemon.stopping.send_replace(true);
-        if daemon.board.is_leading() {
+        if daemon.state().pipeline().is_some() {
             drop(timeout(DRAIN + Duration::from_secs(2), &mut sessions).await);
         }
         drop(sessions);
         let Some(new) = next else { return Ok(()) };
         daemon.stopping.send_replace(false);
-        daemon.board.set_plan(new.plan.clone());
+        daemon.monitor.set_plan(&new.plan);
         if new.config.mysql.url[..] != setup.config.mysql.url[..] {
             daemon.has_followed_primary.set(false);
         }
         setup = new;
-        METRICS.reloads.with_label_values(&["ok"]).inc();
+        telemetry.metrics.reloads.with_label_values(&["ok"]).inc();
         tracing::info!(rules = setup.plan.rules.len(), "reloaded");
     }
 }
 
 impl Daemon {
+    fn state(&self) -> &DaemonState {
+        &self.monitor.state
+    }
+
+    async fn told_to_stop(&self) {
+        drop(self.stopping.subscribe().wait_for(|stopping| *stopping).await);
+    }
+
     /// Ends when told to stop, or when the first start needs a person.
     async fn sessions(&self, setup: &Setup) -> Result<()> {
         let mut retry = Retry::default();
         while !*self.stopping.borrow() {
             let began = Instant::now();
-            let Err(error) = self.session(setup).await else { continue };
+            let session = async { Session::connect(self, setup).await?.run().await };
+            let Err(error) = session.await else { continue };
             if !self.has_started.get() && needs_person(&error) {
                 return Err(error);
             }
-            self.log_is_lost.set(self.log_is_lost.get() || error.is::<LogLost>());
-            self.board.set_state(if self.has_started.get() { State::Reconnecting } else { State::Starting });
-            if let Some(side) = error.downcast_ref::<Side>() {
-                METRICS.set_up(side.label(), false);
+            if classify(&error) == ErrorKind::LogLost {
+                self.log_is_lost.set(true);
+            }
+            self.state().set_phase(if self.has_started.get() { State::Reconnecting } else { State::Starting });
+            if let Some(service) = failed_service(&error) {
+                self.telemetry.set_up(service, false);
             }
             if began.elapsed() > Duration::from_secs(5) {
                 retry = Retry::default();
             }
-            retry.after(&error).await;
+            self.telemetry.report_retry(&error);
+            retry.pause().await;
         }
         Ok(())
     }
@@ -161,26 +194,28 @@ impl Daemon {
     async fn save_file(&self, checkpoint: &Checkpoint, is_new: bool) -> bool {
         let saved = if is_new { self.file.save(checkpoint).await } else { Ok(()) };
         match &saved {
-            Ok(()) => self.board.saved(&checkpoint.resume),
-            Err(error) => report("checkpoint", &describe(error)),
+            Ok(()) => *self.state().saved.borrow_mut() = Some((checkpoint.resume.clone(), Instant::now())),
+            Err(error) => self.telemetry.report("checkpoint", &describe(error)),
         }
         saved.is_ok()
     }
 
     /// Loads the file and tries it on both servers, while the old rules keep running.
     async fn reload(&self, path: &Path, old: &Setup) -> Result<Setup> {
-        let new = Setup::load(path)?;
+        let new = Setup::load(path, &self.telemetry)?;
         let current = self.source.borrow().clone();
-        let db = Db::connect_to_source(&new.config.mysql, current.as_ref()).await?;
+        let db = new.connector.connect_to_source(current.as_ref()).await?;
         let known = self.checkpoint.borrow().as_ref().map(|saved| saved.known_keys(&new.plan)).unwrap_or_default();
-        let catalog = schema::catalog(&db, new.plan.clone(), &known).await?;
-        catalog.check_new_rules(&known)?;
-        let mut problems = fitness::problems(&db, &catalog.followed_tables()).await?;
+        let database =
+            Database::load(new.config.clone(), new.plan.clone(), db.clone(), self.telemetry.clone(), &known).await?;
+        database.catalog().check_new_rules(&known)?;
+        let tables = database.catalog().followed_tables();
+        let mut problems = fitness::problems(&db, &tables).await?;
         if new.config.mysql.url[..] != old.config.mysql.url[..] {
-            problems.extend(fitness::unrelated(&Db::connect_to_all(&new.config.mysql).await).await?);
+            problems.extend(fitness::unrelated(&new.connector.connect_to_all().await).await?);
         }
         fitness::refuse(&db, &problems)?;
-        Cache::connect(&new.locator).await?;
+        Redis::connect(&new.locator).await?;
         if (&new.config.http.listen, &new.config.checkpoint.file)
             != (&old.config.http.listen, &old.config.checkpoint.file)
         {

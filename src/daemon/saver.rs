@@ -7,16 +7,16 @@ use anyhow::Result;
 use tokio::sync::Mutex;
 use tokio::time::sleep;
 
-use super::{Daemon, TICK};
+use super::session::Session;
+use super::{LivePipeline, TICK};
 use crate::consistency::checkpoint::{Checkpoint, Undoable};
 use crate::model::Position;
-use crate::pipeline::Pipeline;
 use crate::redis::marker;
 use crate::telemetry::unix_time;
 
 pub struct CheckpointSaver<'a> {
-    daemon: &'a Daemon,
-    pipeline: &'a Pipeline,
+    session: &'a Session<'a>,
+    pipeline: &'a LivePipeline,
     current: RefCell<Checkpoint>,
     /// Places that the reader has lately been at, each with the time up to which the log had been read there.
     recent: RefCell<VecDeque<(f64, Position)>>,
@@ -26,26 +26,30 @@ pub struct CheckpointSaver<'a> {
 }
 
 impl<'a> CheckpointSaver<'a> {
-    pub fn new(daemon: &'a Daemon, pipeline: &'a Pipeline, first: Checkpoint, superseded: Vec<String>) -> Self {
-        daemon.checkpoint.replace(Some(first.clone()));
+    pub fn new(
+        session: &'a Session<'a>,
+        pipeline: &'a LivePipeline,
+        first: Checkpoint,
+        superseded: Vec<String>,
+    ) -> Self {
+        session.daemon.checkpoint.replace(Some(first.clone()));
         Self {
-            daemon,
+            session,
             pipeline,
             current: first.into(),
             recent: RefCell::default(),
-            marker: marker::Writer::new(&pipeline.actions.cache, superseded).into(),
+            marker: marker::Writer::new(&session.cache, superseded).into(),
             in_file: Mutex::default(),
         }
     }
 
     /// A commit is on the disk once the server is seen to have lived on for long enough after it.
     fn note_durable(&self, undoable: &mut Undoable, resume: &Position) {
-        let watermarks = &self.pipeline.watermarks;
-        let undo_time = self.pipeline.actions.source.db.server.undo_time().unwrap_or_default().as_secs_f64();
+        let undo_time = self.session.db.server.undo_time().unwrap_or_default().as_secs_f64();
         let mut recent = self.recent.borrow_mut();
-        if let Some(now) = watermarks.reading().1 {
+        if let Some(now) = self.pipeline.read_until() {
             if recent.back().is_none_or(|(time, _)| *time < now) {
-                recent.push_back((now, watermarks.head()));
+                recent.push_back((now, self.pipeline.head()));
             }
             while let Some((time, position)) = recent.front()
                 && time + undo_time <= now
@@ -59,44 +63,17 @@ impl<'a> CheckpointSaver<'a> {
         }
     }
 
-    fn note_debts(&self, checkpoint: &mut Checkpoint) {
-        let actions = &self.pipeline.actions;
-        for rule in &actions.plan.rules {
-            let record = checkpoint.rules.entry(rule.fingerprint.clone()).or_default();
-            record.owed = self.pipeline.watermarks.owed(rule.index);
-            record.claims = actions.names_in_claims(rule).unwrap_or_default();
-        }
-    }
-
-    fn note_seen(&self, checkpoint: &mut Checkpoint) {
-        let head = self.pipeline.watermarks.head();
-        if head.server == checkpoint.seen.server
-            && head.point() >= checkpoint.seen.point()
-            && head.includes(&checkpoint.seen)
-        {
-            checkpoint.seen = head;
-        }
-    }
-
     fn update(&self) -> Checkpoint {
         let mut current = self.current.borrow_mut();
-        let catalog = self.pipeline.actions.source.catalog.borrow();
-        let mut new = Checkpoint { resume: self.pipeline.watermarks.checkpoint(), ..current.clone() };
-        if new.resume != current.resume {
-            new.schema_was_ahead = new.resume.point() < catalog.read_at();
-        }
+        let mut new = current.clone();
+        self.pipeline.record(&mut new);
         if let Some(undoable) = &mut new.undoable {
             self.note_durable(undoable, &new.resume);
         }
-        new.evictions = self.pipeline.mended_evictions.get();
-        new.set_keys(catalog.known_keys());
-        self.pipeline.watermarks.settle_debts();
-        self.note_debts(&mut new);
-        self.note_seen(&mut new);
         if new != *current {
             new.saved = (current.saved + 1).max((unix_time() * 1000.0) as u64);
             *current = new.clone();
-            self.daemon.checkpoint.replace(Some(new.clone()));
+            self.session.daemon.checkpoint.replace(Some(new.clone()));
         }
         new
     }
@@ -118,8 +95,9 @@ impl<'a> CheckpointSaver<'a> {
     }
 
     async fn save_file(&self) {
-        let (mut in_file, checkpoint) = (self.in_file.lock().await, self.current.borrow().clone());
-        if self.daemon.save_file(&checkpoint, *in_file != Some(checkpoint.saved)).await {
+        let mut in_file = self.in_file.lock().await;
+        let checkpoint = self.current.borrow().clone();
+        if self.session.daemon.save_file(&checkpoint, *in_file != Some(checkpoint.saved)).await {
             *in_file = Some(checkpoint.saved);
         }
     }
@@ -132,21 +110,23 @@ impl<'a> CheckpointSaver<'a> {
 
     /// Saves until `finishing` has ended, and once more. A slow disk doesn't hold up the marker.
     pub async fn run(&self, finishing: impl Future<Output = ()>) -> Result<()> {
-        let actions = &self.pipeline.actions;
-        let writes_values = actions.plan.rules.iter().any(|rule| rule.effect.writes_values());
+        let writes_values = self.pipeline.plan().rules.iter().any(|rule| rule.effect.writes_values());
         let marking = async {
             let mut finishing = std::pin::pin!(finishing);
             loop {
                 tokio::select! {
                     () = &mut finishing => break,
                     // Redis also reports the flush of another database, so only the marker can tell.
-                    () = self.pipeline.flushed.notified() => {}
+                    () = self.pipeline.flushed() => {}
                     () = sleep(TICK) => {}
                 }
                 self.save_marker().await?;
-                self.daemon.board.observe();
-                for node in actions.cache.primaries.iter().filter(|_| writes_values) {
-                    node.read_clock().await?;
+                self.session.daemon.monitor.update();
+                // The deadline of a write is given by the clock of Redis.
+                if writes_values {
+                    for node in &self.session.cache.primaries {
+                        node.read_clock().await?;
+                    }
                 }
             }
             self.save().await
@@ -167,8 +147,7 @@ impl<'a> CheckpointSaver<'a> {
 impl Drop for CheckpointSaver<'_> {
     /// The next session must know all that this one saw. The position stays: the work that held it is being dropped.
     fn drop(&mut self) {
-        let Some(checkpoint) = &mut *self.daemon.checkpoint.borrow_mut() else { return };
-        self.note_seen(checkpoint);
-        self.note_debts(checkpoint);
+        let Some(checkpoint) = &mut *self.session.daemon.checkpoint.borrow_mut() else { return };
+        self.pipeline.record_unfinished(checkpoint);
     }
 }

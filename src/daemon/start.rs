@@ -1,40 +1,40 @@
 //! Where a session begins: at the oldest position that any of its rules needs. A rule whose position is lost is swept.
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
 
 use anyhow::{Result, anyhow};
 use jiff::tz::TimeZone;
 
-use super::{Daemon, Setup};
+use super::session::Session;
 use crate::consistency::checkpoint::{Checkpoint, Choice, Owed, RuleChoice, RuleRecord, Undoable, choose};
-use crate::model::error::{LogLost, describe};
-use crate::model::{Point, Position};
-use crate::mysql::{Db, fitness, log, schema};
-use crate::pipeline::actions::Source;
-use crate::redis::{Cache, marker};
+use crate::model::Position;
+use crate::model::error::{ErrorKind, classify, describe};
+use crate::mysql::{Db, fitness, log};
+use crate::pipeline::Database;
+use crate::pipeline::batches::RuleAhead;
+use crate::pipeline::ends::Tracking;
+use crate::redis::marker;
 use crate::rules::catalog::facts::KnownKeys;
 use crate::rules::{Reason, Rule};
-use crate::telemetry::metrics::METRICS;
-use crate::telemetry::{report, unix_time};
+use crate::telemetry::unix_time;
 
 /// Markers of older rules than this have long been taken over by others that are remembered.
 const MOST_PREDECESSORS: usize = 32;
 
 pub struct StartingPoint {
-    pub source: Source,
-    /// Its records say what each rule is owed,
+    pub database: Database<Db>,
+    /// Its records say what each rule is owed.
     pub checkpoint: Checkpoint,
-    /// and this says why, in the plan's order.
+    /// Why each rule is owed that, in the plan's order.
     pub reasons: Vec<Reason>,
-    /// The rules, by their index, that need the log only from a later place than the others.
-    pub rules_ahead: Vec<(Point, usize)>,
+    pub rules_ahead: Vec<RuleAhead>,
     pub superseded: Vec<String>,
 }
 
-impl Daemon {
+impl Session<'_> {
     /// This daemon as it would stand at the end of the log.
-    fn describe_at(&self, setup: &Setup, cache: &Cache, end: Position) -> Checkpoint {
+    fn describe_at(&self, end: Position) -> Checkpoint {
+        let Self { daemon, setup, cache, .. } = self;
         let plan = &setup.plan;
         Checkpoint {
             resume: end.clone(),
@@ -43,17 +43,19 @@ impl Daemon {
             rule_set: plan.fingerprint.clone(),
             rules: plan.rules.iter().map(|rule| (rule.fingerprint.clone(), RuleRecord::of(plan, rule))).collect(),
             redis: cache.primaries.iter().filter_map(|node| node.process()).collect(),
-            writer: self.token.clone(),
+            writer: daemon.token.clone(),
             saved: (unix_time() * 1000.0) as u64,
             ..Checkpoint::default()
         }
     }
 
-    pub(super) async fn start(&self, setup: &Setup, db: &Rc<Db>, cache: &Cache, leads: bool) -> Result<StartingPoint> {
+    /// A standby only looks, so it reports nothing unless it `leads`.
+    pub async fn starting_point(&self, leads: bool) -> Result<StartingPoint> {
+        let Self { daemon, setup, db, cache } = self;
         let plan = &setup.plan;
         let markers = marker::read_all(cache).await?;
-        let mut now = self.describe_at(setup, cache, log::end(db).await?);
-        let own = self.checkpoint.borrow().clone();
+        let mut now = self.describe_at(log::end(db).await?);
+        let own = daemon.checkpoint.borrow().clone();
         let Choice { rules: choices, hints, superseded } = choose(plan, &now, own.as_ref(), &markers);
         let chosen = distinct(choices.iter().flat_map(|choice| choice.checkpoints.iter().copied()));
 
@@ -63,17 +65,19 @@ impl Daemon {
         let went_back = chosen.iter().any(is_older_copy);
         let has_lost_marker = choices.iter().any(|choice| choice.has_lost_marker);
         if leads && (went_back || has_lost_marker) {
-            METRICS.rewinds.inc();
+            daemon.telemetry.metrics.rewinds.inc();
         }
         if leads && has_lost_marker {
-            report("redis", "another Redis process has no marker, and may hold old keys; the rules are swept");
+            daemon
+                .telemetry
+                .report("redis", "another Redis process has no marker, and may hold old keys; the rules are swept");
         }
 
         let mut lost = Vec::new();
         for &checkpoint in &chosen {
-            if let Some(why) = self.why_lost(db, checkpoint, &now.seen, chosen.len() > 1).await? {
-                if leads && !self.log_is_lost.get() && !has_lost_marker {
-                    report("mysql", &format!("{why}; the rules are swept"));
+            if let Some(why) = self.why_lost(checkpoint, &now.seen, chosen.len() > 1).await? {
+                if leads && !self.daemon.log_is_lost.get() && !has_lost_marker {
+                    daemon.telemetry.report("mysql", &format!("{why}; the rules are swept"));
                 }
                 lost.push(checkpoint);
             }
@@ -81,13 +85,13 @@ impl Daemon {
         let mut has_lost_log: Vec<_> = choices
             .iter()
             .map(|choice| {
-                self.log_is_lost.get() || choice.checkpoints.iter().any(|checkpoint| lost.contains(checkpoint))
+                self.daemon.log_is_lost.get() || choice.checkpoints.iter().any(|checkpoint| lost.contains(checkpoint))
             })
             .collect();
         let intact = choices.iter().zip(&has_lost_log).filter(|(choice, lost)| !choice.has_lost_marker && !**lost);
         let mut usable = distinct(intact.flat_map(|(choice, _)| choice.checkpoints.iter().copied()));
         for hint in hints {
-            if !has_lost_marker && self.why_lost(db, hint, &now.seen, true).await?.is_none() {
+            if !has_lost_marker && self.why_lost(hint, &now.seen, true).await?.is_none() {
                 usable.push(hint);
             }
         }
@@ -98,7 +102,9 @@ impl Daemon {
             }
             None => {
                 if !usable.is_empty() {
-                    report("mysql", "the checkpoint and the marker can't be lined up; the rules are swept");
+                    daemon
+                        .telemetry
+                        .report("mysql", "the checkpoint and the marker can't be lined up; the rules are swept");
                     has_lost_log.fill(true);
                 }
                 now.seen = log::anchored_end(db).await?;
@@ -116,18 +122,20 @@ impl Daemon {
         for checkpoint in chosen.iter().copied().rev().chain(&own) {
             known.extend(checkpoint.known_keys(plan));
         }
-        let mut catalog = schema::catalog(db, plan.clone(), &known).await?;
+        let database =
+            Database::load(setup.config.clone(), plan.clone(), db.clone(), daemon.telemetry.clone(), &known).await?;
         if now.schema_was_ahead {
-            catalog.mark_used();
+            database.catalog_mut().mark_used();
         }
-        if !self.has_started.get() {
-            catalog.check_new_rules(&known)?;
-            fitness::refuse(db, &fitness::problems(db, &catalog.followed_tables()).await?)?;
-            for rule in plan.rules.iter().filter(|rule| catalog.tables_of(rule).next().is_none()) {
+        if !daemon.has_started.get() {
+            database.catalog().check_new_rules(&known)?;
+            let tables = database.catalog().followed_tables();
+            fitness::refuse(db, &fitness::problems(db, &tables).await?)?;
+            for rule in plan.rules.iter().filter(|rule| database.catalog().tables_of(rule).next().is_none()) {
                 tracing::warn!(rule = rule.name, "no table matches this rule yet");
             }
         }
-        now.zone = offsets_of(&catalog.server.zone);
+        now.zone = offsets_of(&database.catalog().server.zone);
         if plan.mirrors().next().is_some() {
             now.evictions = cache.evictions().await?;
         }
@@ -144,24 +152,18 @@ impl Daemon {
             if let Some(start) = start.filter(|start| start.server == db.server.id && !now.resume.includes(start))
                 && !has_lost_log
             {
-                rules_ahead.push((start.point(), rule.index));
+                rules_ahead.push(RuleAhead { index: rule.index, from: start.point() });
             }
         }
-        now.set_keys(catalog.known_keys());
-        let source = Source::new(setup.config.clone(), db.clone(), catalog);
-        Ok(StartingPoint { source, checkpoint: now, reasons, rules_ahead, superseded })
+        now.set_keys(database.catalog().known_keys());
+        Ok(StartingPoint { database, checkpoint: now, reasons, rules_ahead, superseded })
     }
 
     /// The reader finds out by itself if it can't begin, but then every rule is swept. So where checkpoints differ,
     /// `tries_start` asks for each.
-    async fn why_lost(
-        &self,
-        db: &Db,
-        checkpoint: &Checkpoint,
-        end: &Position,
-        tries_start: bool,
-    ) -> Result<Option<String>> {
-        if self.log_is_lost.get() {
+    async fn why_lost(&self, checkpoint: &Checkpoint, end: &Position, tries_start: bool) -> Result<Option<String>> {
+        let db = &*self.db;
+        if self.daemon.log_is_lost.get() {
             return Ok(Some("the binlog is lost".into()));
         }
         let verifying = async {
@@ -172,7 +174,7 @@ impl Daemon {
             anyhow::Ok(())
         };
         match verifying.await {
-            Err(error) if error.is::<LogLost>() => Ok(Some(describe(&error))),
+            Err(error) if classify(&error) == ErrorKind::LogLost => Ok(Some(describe(&error))),
             verified => verified.map(|()| None),
         }
     }

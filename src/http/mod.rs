@@ -1,5 +1,7 @@
 //! The read-only HTTP port. Connections, their time and their headers are all limited.
 
+pub mod status;
+
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -18,13 +20,12 @@ use tokio::sync::Semaphore;
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
-use crate::daemon::board::{Board, State};
+use self::status::{State, Status};
 use crate::model::error::NeedsPerson;
 
 const MOST_CONNECTIONS: usize = 512;
 /// The rest is kept for probes and scrapes.
 const MOST_SYNCS: usize = 480;
-static SYNCS: Semaphore = Semaphore::const_new(MOST_SYNCS);
 const MOST_HEADER_BYTES: usize = 16 << 10;
 const HEADER_TIME: Duration = Duration::from_secs(10);
 const CONNECTION_TIME: Duration = Duration::from_secs(300);
@@ -32,12 +33,26 @@ const LONGEST_SYNC: Duration = Duration::from_secs(60);
 const POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; connect-src 'self'";
 const TEXT: &str = "text/plain; charset=utf-8";
 
+/// What the port tells of.
+pub trait Backend {
+    fn state(&self) -> State;
+
+    fn status(&self) -> Status;
+
+    /// In Prometheus's text format.
+    fn metrics(&self) -> String;
+
+    /// Returns when all that was committed before the call is applied.
+    async fn sync(&self);
+}
+
 /// Binds, and serves in the background.
-pub async fn serve(address: SocketAddr, board: Rc<Board>) -> Result<()> {
+pub async fn serve(address: SocketAddr, backend: Rc<impl Backend + 'static>) -> Result<()> {
     let listener = TcpListener::bind(address).await;
     let listener = listener
         .map_err(|error| NeedsPerson(format!("can't listen on {address}: {error}; choose another http.listen")))?;
     tracing::info!("listening on http://{}", listener.local_addr()?);
+    let syncs = Rc::new(Semaphore::new(MOST_SYNCS));
     let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
     spawn_local(async move {
         while let Ok(place) = places.clone().acquire_owned().await {
@@ -45,9 +60,10 @@ pub async fn serve(address: SocketAddr, board: Rc<Board>) -> Result<()> {
                 sleep(Duration::from_millis(100)).await;
                 continue;
             };
-            let board = board.clone();
+            let backend = backend.clone();
+            let syncs = syncs.clone();
             spawn_local(async move {
-                converse(socket, &board).await;
+                converse(socket, &*backend, &syncs).await;
                 drop(place);
             });
         }
@@ -55,10 +71,10 @@ pub async fn serve(address: SocketAddr, board: Rc<Board>) -> Result<()> {
     Ok(())
 }
 
-async fn converse(socket: TcpStream, board: &Board) {
+async fn converse(socket: TcpStream, backend: &impl Backend, syncs: &Semaphore) {
     drop(socket.set_nodelay(true));
     let service = hyper::service::service_fn(|request| async move {
-        let (status, kind, body) = route(request.method(), request.uri(), board).await;
+        let (status, kind, body) = route(request.method(), request.uri(), backend, syncs).await;
         let response = Response::builder().status(status).header(CONTENT_TYPE, kind).header(ALLOW, "GET, HEAD");
         let response = response
             .header(CACHE_CONTROL, "no-store")
@@ -78,28 +94,28 @@ async fn converse(socket: TcpStream, board: &Board) {
     }
 }
 
-async fn route(method: &Method, uri: &Uri, board: &Board) -> (StatusCode, &'static str, String) {
+async fn route(
+    method: &Method,
+    uri: &Uri,
+    backend: &impl Backend,
+    syncs: &Semaphore,
+) -> (StatusCode, &'static str, String) {
     let text = |status, line: &str| (status, TEXT, format!("{line}\n"));
     match uri.path() {
         _ if !matches!(*method, Method::GET | Method::HEAD) => text(StatusCode::METHOD_NOT_ALLOWED, "only GET"),
         "/" => (StatusCode::OK, "text/html; charset=utf-8", include_str!("page.html").into()),
         "/healthz" => text(StatusCode::OK, "ok"),
-        "/readyz" if board.state() == State::Following => text(StatusCode::OK, "following"),
-        "/readyz" => text(StatusCode::SERVICE_UNAVAILABLE, &format!("{:?}", board.state()).to_lowercase()),
-        "/status" => (StatusCode::OK, "application/json", serde_json::to_string(&board.status()).expect("plain data")),
-        "/metrics" => {
-            board.observe();
-            (
-                StatusCode::OK,
-                prometheus::TEXT_FORMAT,
-                prometheus::TextEncoder::new().encode_to_string(&prometheus::gather()).unwrap_or_default(),
-            )
+        "/readyz" if backend.state() == State::Following => text(StatusCode::OK, "following"),
+        "/readyz" => text(StatusCode::SERVICE_UNAVAILABLE, &format!("{:?}", backend.state()).to_lowercase()),
+        "/status" => {
+            (StatusCode::OK, "application/json", serde_json::to_string(&backend.status()).expect("plain data"))
         }
-        "/sync" => match (sync_timeout(uri), SYNCS.try_acquire()) {
+        "/metrics" => (StatusCode::OK, prometheus::TEXT_FORMAT, backend.metrics()),
+        "/sync" => match (sync_timeout(uri), syncs.try_acquire()) {
             (None, _) => text(StatusCode::BAD_REQUEST, "write the query as ?timeout=2s, with up to 60s"),
             (_, Err(_)) => text(StatusCode::GATEWAY_TIMEOUT, "too many calls are waiting"),
-            (Some(limit), Ok(_)) if timeout(limit, board.sync()).await.is_ok() => text(StatusCode::OK, "applied"),
-            _ if board.state() == State::Standby => {
+            (Some(limit), Ok(_)) if timeout(limit, backend.sync()).await.is_ok() => text(StatusCode::OK, "applied"),
+            _ if backend.state() == State::Standby => {
                 text(StatusCode::GATEWAY_TIMEOUT, "this is a standby; ask the leader")
             }
             _ => text(StatusCode::GATEWAY_TIMEOUT, "not applied in time"),

@@ -1,4 +1,6 @@
-//! The one place that decides between trying again and stopping, and that knows the cure for a server's refusal.
+//! The kinds of error, and the one place that decides what each of them calls for.
+//!
+//! Errors travel as `anyhow::Error`, which gathers their context. Callers never look into one: they ask [`classify`].
 
 use anyhow::Error;
 
@@ -17,127 +19,118 @@ pub struct LogLost(pub String);
 #[error("the source is another MySQL server now, or has other settings")]
 pub struct SourceChanged;
 
-/// Which of the two servers failed; given as an error's context.
+/// A server has used up the time that it was given.
 #[derive(Debug, thiserror::Error)]
-pub enum Side {
-    #[error("MySQL at {0}")]
-    Mysql(String),
-    #[error("Redis at {0}")]
-    Redis(String),
-}
-
-impl Side {
-    pub fn label(&self) -> &'static str {
-        match self {
-            Self::Mysql(_) => "mysql",
-            Self::Redis(_) => "redis",
-        }
-    }
-}
-
-/// The error code, if a MySQL server refused something.
-pub fn mysql_code(error: &Error) -> Option<u16> {
-    error.chain().find_map(|cause| match cause.downcast_ref() {
-        Some(mysql_async::Error::Server(refusal)) => Some(refusal.code),
-        _ => None,
-    })
-}
-
-/// Whether the source failed in a way that asking it again may mend.
-pub fn is_mysql(error: &Error) -> bool {
-    matches!(error.downcast_ref(), Some(Side::Mysql(_))) && !error.is::<SourceChanged>()
-}
-
-/// What a person has to do, for the errors that waiting doesn't mend.
-fn cure(error: &Error) -> Option<&'static str> {
-    let by_mysql = || match mysql_code(error)? {
-        1045 | 1698 | 1130 | 1820 | 1862 | 3118 | 4151 => Some(
-            "check the user and password in the URL, that the account is unlocked and may log in from this host, \
-             and that it has REPLICATION SLAVE",
-        ),
-        1044 | 1142 | 1143 | 1227 => {
-            Some("run: GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO <the account>")
-        }
-        1049 => Some("take the database off the end of the URL, or correct it"),
-        1298 => Some("load the server's time zone tables, or give mysql.time_zone as an offset like \"+08:00\""),
-        3159 => Some("the server requires TLS, so take ssl-mode=disabled off the URL"),
-        _ => None,
-    };
-    let by_redis = || {
-        let refusal = error.chain().find_map(|cause| cause.downcast_ref::<redis::RedisError>())?;
-        match refusal.code() {
-            Some("NOPERM") => Some("allow the Redis user this command, the rules' keys and channels, and ~unstale:*"),
-            Some("NOAUTH" | "WRONGPASS") => Some("check the user and password in redis.url"),
-            _ if refusal.kind() == redis::ErrorKind::AuthenticationFailed => {
-                Some("check the user and password in redis.url")
-            }
-            _ if refusal.to_string().contains("switch database") => Some("correct the database number in redis.url"),
-            _ => None,
-        }
-    };
-    // MySQL answers a user that it doesn't know with a plugin chosen at random.
-    let by_plugin = || {
-        use mysql_async::DriverError::{CleartextPluginDisabled, UnknownAuthPlugin};
-        let is_unsupported = matches!(
-            error.downcast_ref(),
-            Some(mysql_async::Error::Driver(UnknownAuthPlugin { .. } | CleartextPluginDisabled))
-        );
-        (is_unsupported || mysql_code(error) == Some(1524)).then_some(
-            "check the user in the URL; if it exists, run: ALTER USER <the account> IDENTIFIED WITH caching_sha2_password BY <its password>",
-        )
-    };
-    // OpenSSL's verdict reaches us through three libraries, and only its text survives all of them.
-    let by_tls = || {
-        format!("{error:#}").contains("certificate verify failed").then_some(
-            "name the CA that signed the server's certificate (ssl-ca= for MySQL, SSL_CERT_FILE for Redis), \
-             and use a host name that the certificate lists",
-        )
-    };
-    let by_tls_version = || {
-        let text = format!("{error:#}");
-        (text.contains("unsupported protocol") || text.contains("alert protocol version")).then_some(
-            "the server's TLS is older than this host allows; upgrade the server, or add ssl-mode=disabled to the URL",
-        )
-    };
-    by_mysql().or_else(by_plugin).or_else(by_redis).or_else(by_tls).or_else(by_tls_version)
-}
-
-/// Whether to stop rather than try again. A daemon that has once followed the log never stops by itself, since a
-/// person can mend the server while it waits, and its lag raises the alarm.
-pub fn needs_person(error: &Error) -> bool {
-    error.is::<NeedsPerson>() || cure(error).is_some()
-}
-
-/// The cause and, where one is known, the cure.
-pub fn describe(error: &Error) -> String {
-    let mut text = String::new();
-    for cause in error.chain().map(ToString::to_string) {
-        if !text.contains(&cause) {
-            text += if text.is_empty() { "" } else { ": " };
-            text += &cause;
-        }
-    }
-    cure(error).map_or_else(|| text.clone(), |cure| format!("{text}; {cure}"))
-}
+#[error("no answer {0}")]
+pub struct NoAnswer(pub String);
 
 /// Bytes that can't be understood. The caller sweeps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Malformed(pub &'static str);
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Service {
+    Mysql,
+    Redis,
+}
 
-    fn refusal(code: u16) -> Error {
-        let refusal = mysql_async::ServerError { code, message: "refused".into(), state: String::new() };
-        Error::from(mysql_async::Error::Server(refusal)).context(Side::Mysql("db:3306".into()))
+impl Service {
+    /// Its name in the metrics.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Mysql => "mysql",
+            Self::Redis => "redis",
+        }
     }
+}
 
-    #[test]
-    fn a_missing_grant_stops_with_its_cure_and_a_busy_server_is_retried() {
-        assert!(needs_person(&refusal(1227)) && describe(&refusal(1227)).contains("GRANT SELECT"));
-        assert!(!needs_person(&refusal(1040)));
-        assert!(!needs_person(&std::io::Error::from(std::io::ErrorKind::ConnectionRefused).into()));
+/// The context of every error that comes from a server. It hides which library spoke to that server.
+#[derive(Debug, thiserror::Error)]
+#[error("{server}")]
+pub struct ServerFailure {
+    pub service: Service,
+    /// For people, like `MySQL at db:3306`.
+    pub server: String,
+    /// What a person has to do, if waiting won't mend it.
+    pub cure: Option<&'static str>,
+}
+
+/// What an error calls for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// The session ends, and the next one lines the checkpoint up with the new server.
+    SourceChanged,
+    /// Changes may have been missed, so the rules are swept.
+    LogLost,
+    /// A command or a first start stops. A daemon that has once followed the log waits instead, since a person can
+    /// mend the server meanwhile, and its lag raises the alarm.
+    NeedsPerson,
+    /// The same request would most likely take too long again.
+    TimedOut,
+    /// Trying again may work.
+    Transient,
+}
+
+pub fn classify(error: &Error) -> ErrorKind {
+    if error.is::<SourceChanged>() {
+        ErrorKind::SourceChanged
+    } else if error.is::<LogLost>() {
+        ErrorKind::LogLost
+    } else if error.is::<NeedsPerson>() || cure(error).is_some() {
+        ErrorKind::NeedsPerson
+    } else if error.is::<NoAnswer>() {
+        ErrorKind::TimedOut
+    } else {
+        ErrorKind::Transient
+    }
+}
+
+pub fn needs_person(error: &Error) -> bool {
+    classify(error) == ErrorKind::NeedsPerson
+}
+
+/// Which server failed, if one did.
+pub fn failed_service(error: &Error) -> Option<Service> {
+    error.downcast_ref::<ServerFailure>().map(|failure| failure.service)
+}
+
+/// Whether the source failed and is still the source, so that the session can go on without its answer.
+pub fn is_mysql(error: &Error) -> bool {
+    failed_service(error) == Some(Service::Mysql) && classify(error) != ErrorKind::SourceChanged
+}
+
+fn cure(error: &Error) -> Option<&'static str> {
+    error.downcast_ref::<ServerFailure>()?.cure
+}
+
+/// The cure for a TLS handshake that failed. OpenSSL's verdict passes through three libraries on its way here, and
+/// only its text survives all of them.
+pub fn cure_for_tls(error: &Error) -> Option<&'static str> {
+    let text = format!("{error:#}");
+    if text.contains("certificate verify failed") {
+        Some(
+            "name the CA that signed the server's certificate (ssl-ca= for MySQL, SSL_CERT_FILE for Redis), \
+             and use a host name that the certificate lists",
+        )
+    } else if text.contains("unsupported protocol") || text.contains("alert protocol version") {
+        Some("the server's TLS is older than this host allows; upgrade the server, or add ssl-mode=disabled to the URL")
+    } else {
+        None
+    }
+}
+
+/// The cause and, where one is known, the cure.
+pub fn describe(error: &Error) -> String {
+    let mut causes: Vec<String> = Vec::new();
+    for cause in error.chain().map(ToString::to_string) {
+        // Libraries often repeat the text of the error that they wrap.
+        if !causes.iter().any(|earlier| earlier.contains(&cause)) {
+            causes.push(cause);
+        }
+    }
+    match cure(error) {
+        Some(cure) => format!("{}; {cure}", causes.join(": ")),
+        None => causes.join(": "),
     }
 }

@@ -1,23 +1,22 @@
 //! Queries to one server. Each has a deadline, and a connection that reaches another server is an error.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, bail};
 use foldhash::HashMap;
-use futures_util::future::join_all;
+use jiff::tz::TimeZone;
+use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, DriverError, OptsBuilder};
 use tokio::time::timeout;
 
-use super::Server;
-use super::server::settings_query;
-use super::tls::Tls;
-use crate::config::{MysqlConfig, MysqlUrl, SslMode, Zone};
-use crate::model::error::{NeedsPerson, Side, SourceChanged, needs_person};
+use super::error::{failure, server_name};
+use super::{Connector, Server, SqlMode};
+use crate::config::MysqlUrl;
+use crate::model::error::{NoAnswer, SourceChanged};
 use crate::model::{Charset, Value};
-use crate::telemetry::unix_time;
+use crate::telemetry::Telemetry;
 
 pub const PATIENCE: Duration = Duration::from_secs(5);
 const MOST_IDLE: usize = 6;
@@ -29,7 +28,10 @@ pub struct Db {
     pub tls: bool,
     /// Seconds by which the server's clock is ahead of ours.
     pub skew: f64,
-    pub(super) configured_zone: Option<Zone>,
+    pub(super) connector: Rc<Connector>,
+    pub(super) zone: OnceCell<TimeZone>,
+    /// By their index in the config, the replicas that the fence is connected to.
+    pub(super) replicas: RefCell<HashMap<usize, Rc<Db>>>,
     /// For each `SqlMode`.
     idle: RefCell<[Vec<Conn>; 2]>,
     pub(super) charsets: RefCell<HashMap<String, Charset>>,
@@ -50,123 +52,38 @@ fn values(row: mysql_async::Row) -> Vec<Value> {
     row.unwrap().into_iter().map(value).collect()
 }
 
-/// The `sql_mode` that a connection has.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum SqlMode {
-    /// For the daemon's own statements, whose values must read as the log holds them.
-    Plain,
-    /// For SQL that a user wrote, which must mean what it means in their client.
-    Servers,
-}
-
-async fn open(url: &MysqlUrl, zone: Option<&Zone>, tls: bool, mode: SqlMode) -> Result<(Conn, Server)> {
-    let options = if tls { Tls::of(url)?.for_queries() } else { OptsBuilder::default() };
-    let options = options
-        .ip_or_hostname(&url.endpoint.host)
-        .tcp_port(url.endpoint.port)
-        .user(Some(&url.endpoint.user))
-        .pass(Some(&url.endpoint.password))
-        .db_name(url.database.as_ref())
-        .prefer_socket(false)
-        .tcp_keepalive(Some(Duration::from_secs(60)))
-        .max_allowed_packet(Some(1 << 30))
-        .wait_timeout(Some(3600));
-    let opening = async {
-        let mut conn = Conn::new(options).await?;
-        let mut server = Server::new(conn.query::<(String, String), _>(settings_query()).await?.into_iter().collect());
-        let mut setup = String::from(
-            "SET NAMES utf8mb4, autocommit = 1, lock_wait_timeout = 1, sql_quote_show_create = 1, \
-             sql_select_limit = 18446744073709551615, group_concat_max_len = 67108864",
-        );
-        if mode == SqlMode::Plain {
-            setup += ", sql_mode = ''";
-        }
-        if let Some(zone) = zone {
-            setup += &format!(", time_zone = {}", mysql_async::Value::from(&zone.name).as_sql(false));
-        }
-        if server.setting("show_gipk_in_create_table_and_information_schema") == "OFF" {
-            setup += ", show_gipk_in_create_table_and_information_schema = ON";
-        }
-        conn.query_drop(setup + "; SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED, READ ONLY").await?;
-        if server.undo_time().is_some() {
-            server.booted = Some(boot_time(&mut conn).await?);
-        }
-        Ok((conn, server))
-    };
-    timeout(PATIENCE, opening).await.context("no answer to the login")?
-}
-
-/// The clock and the uptime are read in one statement, so that the result is the same to the second each time.
-async fn boot_time(conn: &mut Conn) -> Result<i64> {
-    conn.query_drop("SHOW GLOBAL STATUS WHERE Variable_name = 'Uptime' AND (@booted := UNIX_TIMESTAMP() - Value)")
-        .await?;
-    let booted: Option<Option<i64>> = conn.query_first("SELECT CAST(@booted AS SIGNED)").await?;
-    Ok(booted.flatten().unwrap_or_default())
-}
-
 impl Db {
-    /// Without a `zone`, times are in the one that the server gives its clients.
-    pub async fn connect(url: &MysqlUrl, zone: Option<&Zone>) -> Result<Rc<Self>> {
-        let connecting = async {
-            let mut tls = url.ssl_mode != SslMode::Disabled;
-            let mut opened = open(url, zone, tls, SqlMode::Plain).await;
-            let refusal = opened.as_ref().err().and_then(|error| error.downcast_ref());
-            // A handshake that fails is tried again. Only a server that offers no TLS is spoken to without it.
-            if let Some(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer)) = refusal {
-                ensure!(
-                    url.ssl_mode == SslMode::Preferred,
-                    NeedsPerson(
-                        "it offers no TLS, which ssl-mode requires; give it a certificate, or use ssl-mode=preferred"
-                            .into()
-                    )
-                );
-                tls = false;
-                opened = open(url, zone, tls, SqlMode::Plain).await;
-            }
-            let as_user = |error: anyhow::Error| {
-                if needs_person(&error) { error.context(format!("as user {}", url.endpoint.user)) } else { error }
-            };
-            let (mut conn, server) = opened.map_err(as_user)?;
-            let clock: Option<f64> = timeout(PATIENCE, conn.query_first("SELECT @@timestamp")).await??;
-            let skew = clock.map_or(0.0, |clock| clock - unix_time());
-            Ok(Rc::new(Self {
-                url: url.clone(),
-                server,
-                tls,
-                // Less than this is the query's own travel time.
-                skew: if skew.abs() < 0.05 { 0.0 } else { skew },
-                configured_zone: zone.cloned(),
-                idle: RefCell::new([vec![conn], Vec::new()]),
-                charsets: RefCell::default(),
-            }))
-        };
-        connecting.await.with_context(|| Side::Mysql(url.endpoint.to_string()))
-    }
-
-    /// The first writable server of the list, starting at `current`, or else the first that answers.
-    pub async fn connect_to_source(config: &MysqlConfig, current: Option<&MysqlUrl>) -> Result<Rc<Self>> {
-        let mut urls: Vec<_> = config.url.iter().collect();
-        urls.sort_by_key(|url| Some(*url) != current);
-        let (mut read_only, mut errors) = (None, Vec::new());
-        for url in urls {
-            match Self::connect(url, config.time_zone.as_ref()).await {
-                Ok(db) if db.server.is_writable() => return Ok(db),
-                Ok(db) => read_only = read_only.or(Some(db)),
-                Err(error) => errors.push(error),
-            }
+    pub(super) fn new(
+        connector: Rc<Connector>,
+        url: MysqlUrl,
+        server: Server,
+        tls: bool,
+        skew: f64,
+        first: Conn,
+    ) -> Self {
+        Self {
+            url,
+            server,
+            tls,
+            skew,
+            connector,
+            zone: OnceCell::new(),
+            replicas: RefCell::default(),
+            idle: RefCell::new([vec![first], Vec::new()]),
+            charsets: RefCell::default(),
         }
-        read_only
-            .ok_or_else(|| errors.into_iter().rev().max_by_key(needs_person).unwrap_or(anyhow!("mysql.url is empty")))
     }
 
-    /// Those of the listed servers that answer.
-    pub async fn connect_to_all(config: &MysqlConfig) -> Vec<Rc<Self>> {
-        let attempts = join_all(config.url.iter().map(|url| Self::connect(url, config.time_zone.as_ref()))).await;
-        attempts.into_iter().flatten().collect()
+    pub fn name(&self) -> String {
+        server_name(&self.url)
     }
 
-    pub fn side(&self) -> Side {
-        Side::Mysql(self.url.endpoint.to_string())
+    pub(super) fn failure(&self, error: impl Into<anyhow::Error>) -> anyhow::Error {
+        failure(&self.url, error.into())
+    }
+
+    pub(super) fn telemetry(&self) -> &Telemetry {
+        &self.connector.telemetry
     }
 
     /// For when one connection has failed: the others would each take their time to.
@@ -175,7 +92,7 @@ impl Db {
     }
 
     async fn open(&self, mode: SqlMode) -> Result<Conn> {
-        let (conn, server) = open(&self.url, self.configured_zone.as_ref(), self.tls, mode).await?;
+        let (conn, server) = self.connector.open(&self.url, self.tls, mode).await?;
         if server.is_same_as(&self.server) { Ok(conn) } else { Err(SourceChanged.into()) }
     }
 
@@ -197,7 +114,7 @@ impl Db {
                         anyhow::Ok(self.open(mode).await?.query_drop(format!("KILL QUERY {}", conn.id())).await?)
                     };
                     drop(timeout(Duration::from_secs(1), stopping).await);
-                    bail!("no answer within {}", humantime::format_duration(limit));
+                    bail!(NoAnswer(format!("within {}", humantime::format_duration(limit))));
                 };
                 match result {
                     // The server may have closed a connection that sat idle.
@@ -215,7 +132,7 @@ impl Db {
                 }
             }
         };
-        running.await.with_context(|| self.side())
+        running.await.map_err(|error| self.failure(error))
     }
 
     /// For the daemon's own short statements.

@@ -12,8 +12,6 @@ use super::wire::{Wire, serialized};
 use crate::model::gtid::{GtidSet, TaggedUuid};
 
 pub const HEARTBEAT: Duration = Duration::from_millis(500);
-/// The server's error for a position that it can't serve.
-pub const CANNOT_SEND: u16 = 1236;
 
 #[derive(Clone, Copy)]
 pub enum From<'a> {
@@ -30,7 +28,7 @@ impl Dump {
 
     async fn request(db: &Db, from: From<'_>) -> Result<Self> {
         const COM_QUERY: char = '\x03';
-        let mut wire = Wire::connect(&db.url, db.tls).await?;
+        let mut wire = Wire::connect(db).await?;
         // 'NONE' says that we know of checksums, and spares the first, made-up event one.
         let mut setup = format!(
             "{COM_QUERY}SET @master_binlog_checksum = 'NONE', @source_binlog_checksum = 'NONE', @mariadb_slave_capability = 4, \

@@ -3,15 +3,14 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use foldhash::HashMap;
 
+use super::error::{PRIVILEGE_NEEDED, mysql_code};
 use super::{Db, SqlMode, log, text};
-use crate::model::error::{NeedsPerson, mysql_code};
+use crate::model::error::NeedsPerson;
 use crate::model::gtid::GtidSet;
 use crate::model::{TableName, glob};
-
-const PRIVILEGE_NEEDED: u16 = 1227;
 
 /// One line of a replica's status.
 struct Channel(HashMap<String, String>);
@@ -127,7 +126,7 @@ pub async fn filter_warning(db: &Db) -> Result<Option<String>> {
 
 /// Fails unless there are no problems.
 pub fn refuse(db: &Db, problems: &[String]) -> Result<()> {
-    if problems.is_empty() { Ok(()) } else { Err(anyhow!(NeedsPerson(problems.join("\n"))).context(db.side())) }
+    if problems.is_empty() { Ok(()) } else { Err(db.failure(NeedsPerson(problems.join("\n")))) }
 }
 
 /// The servers of a list stand in for each other, so they must hold the same data.

@@ -1,12 +1,13 @@
 //! Questions about the log as a whole: where does it end, and is it the one that we read before?
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 
 use super::binlog::event::{Header, ROTATE, fingerprint};
 use super::db::PATIENCE;
-use super::dump::{CANNOT_SEND, Dump, From};
+use super::dump::{Dump, From};
+use super::error::{CANNOT_SEND, mysql_code};
 use super::{Db, text};
-use crate::model::error::{LogLost, NeedsPerson, mysql_code};
+use crate::model::error::{LogLost, NeedsPerson};
 use crate::model::gtid::GtidSet;
 use crate::model::{Anchor, Point, Position};
 
@@ -63,7 +64,7 @@ async fn event_reaching(db: &Db, file: &str, offset: u32, until: u64) -> Result<
             dump.fill(PATIENCE).await?;
         }
     };
-    reading.await.with_context(|| db.side())
+    reading.await.map_err(|error| db.failure(error))
 }
 
 /// Each file's name and size, oldest first.
@@ -131,7 +132,7 @@ pub async fn verify_start(db: &Db, position: &Position, end: &Position) -> Resul
     };
     match asking.await {
         Err(error) if mysql_code(&error) == Some(CANNOT_SEND) => bail!(LogLost(error.to_string())),
-        asked => asked.with_context(|| db.side()),
+        asked => asked.map_err(|error| db.failure(error)),
     }
 }
 

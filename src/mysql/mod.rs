@@ -2,22 +2,26 @@
 
 pub mod binlog;
 mod charsets;
+mod connector;
 mod db;
 pub mod ddl;
 mod dump;
+mod error;
 pub mod fitness;
 pub mod log;
-pub mod reader;
+mod reader;
 pub mod rows;
 pub mod schema;
 mod selects;
 mod server;
+mod source;
 mod tls;
-pub mod visibility;
-pub mod walk;
+mod visibility;
+mod walk;
 mod wire;
 mod zone;
 
-pub use db::{Db, SqlMode, text};
-pub use dump::HEARTBEAT;
-pub use server::Server;
+pub use self::connector::{Connector, SqlMode};
+pub use self::db::{Db, text};
+pub use self::dump::HEARTBEAT;
+pub use self::server::Server;

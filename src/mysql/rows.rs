@@ -1,16 +1,14 @@
 //! Reads rows as the text that SELECT prints, many to a round trip, with all row data as bound parameters.
 
 use std::rc::Rc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 
 use super::db::PATIENCE;
+use super::error::mysql_code;
 use super::{Db, SqlMode, text};
-use crate::model::error::mysql_code;
 use crate::model::{Column, Kind, Row, Table, Value, quote};
-use crate::sql::select::Select;
-use crate::telemetry::metrics::METRICS;
+use crate::pipeline::ends::{BoundSelect, RUNS_PER_QUERY};
 
 /// The errors for a parameter that its column could never hold: a wrong character set, or no such date.
 const IMPOSSIBLE_VALUE: [u16; 8] = [1267, 1270, 1271, 1292, 1300, 1525, 3854, 3988];
@@ -110,7 +108,7 @@ pub async fn matching(
     let (selection, mut rows) = (Selection::new(table, wanted), Vec::new());
     let distinct = if table.is_unique(key) { "" } else { "DISTINCT" };
     let key: Vec<_> = key.iter().map(|&column| &table.columns[column]).collect();
-    METRICS.row_reads.inc_by(tuples.len() as u64);
+    db.telemetry().metrics.row_reads.inc_by(tuples.len() as u64);
     let mut chunks: Vec<_> = tuples.chunks(if key.len() == 1 { 1024 } else { 256 }).collect();
     while let Some(chunk) = chunks.pop() {
         // A few sizes, filled up with repeats, keep the number of prepared statements small.
@@ -175,82 +173,76 @@ pub async fn some(db: &Db, table: &Rc<Table>, wanted: &[usize], count: usize) ->
     Ok(selection.rows(db.execute(SqlMode::Plain, &sql, &[], PATIENCE).await?).collect())
 }
 
-/// A rule's own SELECT, and the columns that its parameters come from.
-pub struct BoundSelect<'a> {
-    pub select: &'a Select,
-    pub inputs: Vec<&'a Column>,
-    pub limit: Duration,
-}
-
-/// How many runs of a rule's SELECT share a round trip.
-pub const RUNS_PER_QUERY: usize = 64;
-
-impl BoundSelect<'_> {
-    fn text(&self) -> String {
-        self.select.text(|nth| placeholder(self.inputs[nth]))
-    }
-
-    async fn run(&self, db: &Db, sql: impl Fn(usize) -> String, tuples: &[&[Value]]) -> Result<Vec<Vec<Value>>> {
-        METRICS.row_reads.inc_by(tuples.len() as u64);
-        db.execute(SqlMode::Servers, &sql(tuples.len()), &parameters(&self.inputs, tuples.iter().copied()), self.limit)
-            .await
-    }
-
-    /// For each tuple, the one cell that the SELECT gives.
-    pub async fn cells(&self, db: &Db, tuples: &[&[Value]]) -> Result<Vec<Value>> {
-        let (cell, mut cells) = (format!("CONCAT(({}))", self.text()), Vec::new());
-        for chunk in in_powers_of_two(tuples) {
-            let rows = self.run(db, |count| format!("SELECT {}", vec![&*cell; count].join(", ")), chunk).await?;
-            cells.extend(rows.into_iter().next().context("a SELECT of cells gave no row")?);
-        }
-        Ok(cells)
-    }
-
-    /// Up to `most` rows of `results`, each with the index of the tuple that gave it.
-    pub async fn rows(
-        &self,
-        db: &Db,
-        results: &Rc<Table>,
-        wanted: &[usize],
-        tuples: &[&[Value]],
-        most: usize,
-    ) -> Result<Vec<(usize, Row)>> {
-        let (selection, text, mut rows, mut done) = (Selection::new(results, wanted), self.text(), Vec::new(), 0);
-        for chunk in in_powers_of_two(tuples) {
-            let branch = |nth| format!("SELECT {}, {nth} FROM ({text}) found", selection.list);
-            let sql =
-                |count| format!("{} LIMIT {most}", (0..count).map(branch).collect::<Vec<_>>().join(" UNION ALL "));
-            for row in selection.rows(self.run(db, sql, chunk).await?) {
-                rows.push((done + row.values.last().map_or("", self::text).parse::<usize>()?, row));
-            }
-            done += chunk.len();
-            if rows.len() >= most {
-                break;
-            }
-        }
-        Ok(rows)
-    }
-
-    /// The tables that the SELECT would read whole.
-    pub async fn full_scans(&self, db: &Db, tuple: &[Value]) -> Result<Vec<String>> {
-        let literal = |(column, value): (&&Column, &Value)| match parameter(column, value) {
-            mysql_async::Value::Bytes(_) => {
-                format!("_utf8mb4 X'{}'", hex::encode(value.as_deref().unwrap_or_default()))
-            }
-            number => number.as_sql(true),
-        };
-        let literals: Vec<_> = self.inputs.iter().zip(tuple).map(literal).collect();
-        let format = if db.server.is_mariadb { "" } else { "FORMAT=TRADITIONAL" };
-        let steps = db
-            .records(SqlMode::Servers, &format!("EXPLAIN {format} {}", self.select.text(|nth| &literals[nth])))
-            .await?;
-        let scans =
-            steps.iter().filter(|step| matches!(&*step["type"], "ALL" | "index") && step["possible_keys"].is_empty());
-        Ok(scans.map(|step| step["table"].clone()).filter(|table| !table.starts_with('<')).collect())
-    }
-}
-
 /// A rule's SELECT may be costly, so it isn't padded with repeats.
 fn in_powers_of_two<T>(mut items: &[T]) -> impl Iterator<Item = &[T]> {
     std::iter::from_fn(move || items.split_off(..1 << items.len().min(RUNS_PER_QUERY).checked_ilog2()?))
+}
+
+fn sql_of(bound: &BoundSelect<'_>) -> String {
+    bound.select.text(|nth| placeholder(bound.inputs[nth]))
+}
+
+async fn run(
+    db: &Db,
+    bound: &BoundSelect<'_>,
+    sql: impl Fn(usize) -> String,
+    tuples: &[&[Value]],
+) -> Result<Vec<Vec<Value>>> {
+    db.telemetry().metrics.row_reads.inc_by(tuples.len() as u64);
+    db.execute(SqlMode::Servers, &sql(tuples.len()), &parameters(&bound.inputs, tuples.iter().copied()), bound.limit)
+        .await
+}
+
+/// For each tuple, the one cell that the SELECT gives.
+pub async fn cells_of(db: &Db, bound: &BoundSelect<'_>, tuples: &[&[Value]]) -> Result<Vec<Value>> {
+    let (cell, mut cells) = (format!("CONCAT(({}))", sql_of(bound)), Vec::new());
+    for chunk in in_powers_of_two(tuples) {
+        let rows = run(db, bound, |count| format!("SELECT {}", vec![&*cell; count].join(", ")), chunk).await?;
+        cells.extend(rows.into_iter().next().context("a SELECT of cells gave no row")?);
+    }
+    Ok(cells)
+}
+
+/// Up to `most` rows of `results`, each with the index of the tuple that gave it.
+pub async fn rows_of(
+    db: &Db,
+    bound: &BoundSelect<'_>,
+    results: &Rc<Table>,
+    wanted: &[usize],
+    tuples: &[&[Value]],
+    most: usize,
+) -> Result<Vec<(usize, Row)>> {
+    let selection = Selection::new(results, wanted);
+    let select = sql_of(bound);
+    let mut rows = Vec::new();
+    let mut done = 0;
+    for chunk in in_powers_of_two(tuples) {
+        let branch = |nth| format!("SELECT {}, {nth} FROM ({select}) found", selection.list);
+        let sql = |count| format!("{} LIMIT {most}", (0..count).map(branch).collect::<Vec<_>>().join(" UNION ALL "));
+        for row in selection.rows(run(db, bound, sql, chunk).await?) {
+            rows.push((done + row.values.last().map_or("", text).parse::<usize>()?, row));
+        }
+        done += chunk.len();
+        if rows.len() >= most {
+            break;
+        }
+    }
+    Ok(rows)
+}
+
+/// The tables that the SELECT would read whole.
+pub async fn full_scans(db: &Db, bound: &BoundSelect<'_>, tuple: &[Value]) -> Result<Vec<String>> {
+    let literal = |(column, value): (&&Column, &Value)| match parameter(column, value) {
+        mysql_async::Value::Bytes(_) => {
+            format!("_utf8mb4 X'{}'", hex::encode(value.as_deref().unwrap_or_default()))
+        }
+        number => number.as_sql(true),
+    };
+    let literals: Vec<_> = bound.inputs.iter().zip(tuple).map(literal).collect();
+    let format = if db.server.is_mariadb { "" } else { "FORMAT=TRADITIONAL" };
+    let steps =
+        db.records(SqlMode::Servers, &format!("EXPLAIN {format} {}", bound.select.text(|nth| &literals[nth]))).await?;
+    let scans =
+        steps.iter().filter(|step| matches!(&*step["type"], "ALL" | "index") && step["possible_keys"].is_empty());
+    Ok(scans.map(|step| step["table"].clone()).filter(|table| !table.starts_with('<')).collect())
 }

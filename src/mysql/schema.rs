@@ -1,6 +1,5 @@
-//! Reads tables from `information_schema` into the catalog, and notes how far the log had got by then.
+//! Reads tables from `information_schema`.
 
-use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
@@ -9,70 +8,57 @@ use anyhow::{Context, Result};
 
 use super::charsets::charset;
 use super::ddl::create_table;
-use super::{Db, SqlMode, log, selects, text};
-use crate::model::error::{mysql_code, needs_person};
-use crate::model::{Column, Index, Point, Relation, Table, TableName, Value, glob};
-use crate::rules::catalog::ddl::Reread;
-use crate::rules::catalog::facts::KnownKeys;
-use crate::rules::{Catalog, Conventions, Plan};
+use super::error::{COLUMN_DENIED, LOCK_WAIT_TIMEOUT, NO_SUCH_DATABASE, NO_SUCH_TABLE, TABLE_DENIED, mysql_code};
+use super::selects::try_select;
+use super::{Db, SqlMode, text};
+use crate::model::{Column, Index, Relation, Table, TableName, Value};
+use crate::pipeline::ends::{Schema, SelectTrial, SourceSettings};
 use crate::sql::column_type::{Description, describe_column};
+use crate::sql::select::Select;
+use crate::sql::token::Dialect;
 
 pub(super) const PATIENCE: Duration = Duration::from_secs(60);
-const NO_SUCH_DATABASE: u16 = 1049;
-const TABLE_DENIED: u16 = 1142;
-const COLUMN_DENIED: u16 = 1143;
-const NO_SUCH_TABLE: u16 = 1146;
-pub(super) const LOCK_WAIT_TIMEOUT: u16 = 1205;
 const TABLES_PER_QUERY: usize = 256;
 
-/// Every table that the rules or their SQL name, and all that cascade into them.
-pub async fn catalog(db: &Db, plan: Rc<Plan>, known: &KnownKeys) -> Result<Catalog> {
-    let server = Conventions {
-        folds_case: db.server.folds_table_names(),
-        is_mariadb: db.server.is_mariadb,
-        zone: db.zone().await?,
-    };
-    let mut catalog = Catalog::new(plan.clone(), server, known);
-    let mut names: BTreeSet<_> = catalog.exact_names().cloned().collect();
-    if catalog.wildcards().next().is_some() {
-        for database in db.query("SHOW DATABASES").await?.iter().map(|row| text(&row[0])) {
-            let name = |table: &str| catalog.normal(TableName::new(database, table));
-            if catalog.wildcards().any(|pattern| glob::fits(&pattern.database, &name("").database)) {
+impl Schema for Db {
+    async fn settings(&self) -> Result<SourceSettings> {
+        Ok(SourceSettings {
+            folds_case: self.server.folds_table_names(),
+            zone: self.zone().await?,
+            database: self.url.database.clone().unwrap_or_default(),
+            dialect: Dialect::named(self.server.setting("sql_mode")),
+        })
+    }
+
+    async fn list_tables(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<TableName>> {
+        let mut names = Vec::new();
+        for database in self.query("SHOW DATABASES").await?.iter().map(|row| text(&row[0])) {
+            if is_wanted(database) {
                 let sql = "SELECT TABLE_NAME FROM information_schema.TABLES WHERE TABLE_SCHEMA = ?";
-                let tables = db.execute(SqlMode::Plain, sql, &[database.into()], PATIENCE).await?;
-                names.extend(tables.iter().map(|row| name(text(&row[0]))).filter(|name| catalog.is_tracked(name)));
+                let tables = self.execute(SqlMode::Plain, sql, &[database.into()], PATIENCE).await?;
+                names.extend(tables.iter().map(|row| TableName::new(database, text(&row[0]))));
             }
         }
+        Ok(names)
     }
-    catalog.listed_at = end_of_log(db).await?;
-    let catalog = RefCell::new(catalog);
-    load(db, &catalog, names.into_iter().collect()).await?;
-    for rule in plan.rules.iter().filter(|rule| rule.has_sql()) {
-        selects::prepare(db, &catalog, rule).await?;
-    }
-    Ok(catalog.into_inner())
-}
 
-/// Reads these tables again, and any parents that they bring in.
-pub async fn load(db: &Db, catalog: &RefCell<Catalog>, mut names: Vec<TableName>) -> Result<()> {
-    while !names.is_empty() {
-        let relations = read(db, &names).await?;
-        let read_at = end_of_log(db).await?;
-        let mut catalog = catalog.borrow_mut();
-        let mut parents = BTreeSet::new();
-        for (name, relation) in names.iter().zip(relations) {
-            parents.extend(catalog.install(name, relation, read_at));
-        }
-        names = parents.into_iter().filter(|parent| catalog.entry(parent).is_none()).collect();
+    async fn describe_tables(&self, names: &[TableName]) -> Result<Vec<Relation>> {
+        read(self, names).await
     }
-    Ok(())
-}
 
-/// Reads a table once the DDL that was just logged is visible, which a SELECT waits for.
-pub async fn reread(db: &Db, name: &TableName) -> Result<Reread> {
-    let visible = refusal_to_select(db, name).await? != Some(LOCK_WAIT_TIMEOUT);
-    let relation = read(db, std::slice::from_ref(name)).await?.remove(0);
-    Ok(Reread { relation, read_at: end_of_log(db).await?, visible })
+    /// A DDL keeps its lock until it is visible, and a SELECT waits for that lock.
+    async fn wait_for_ddl(&self, name: &TableName) -> Result<bool> {
+        Ok(refusal_to_select(self, name).await? != Some(LOCK_WAIT_TIMEOUT))
+    }
+
+    async fn try_lookup(&self, select: &Select, name: TableName) -> Result<SelectTrial<Table>> {
+        let sql = format!("SELECT * FROM ({}) found", select.text(|_| "?"));
+        try_select(self, &sql, |columns| Table::of_columns(name, columns)).await
+    }
+
+    async fn try_query(&self, select: &Select) -> Result<SelectTrial<usize>> {
+        try_select(self, &select.text(|_| "?"), |columns| columns.len()).await
+    }
 }
 
 /// Every table of the application's that the account can see, up to `most`.
@@ -85,15 +71,6 @@ pub async fn all_tables(db: &Db, most: usize) -> Result<Vec<Rc<Table>>> {
     let mut names: Vec<_> = names.iter().map(|row| TableName::new(text(&row[0]), text(&row[1]))).collect();
     names.retain(|name| db.url.database.as_ref().is_none_or(|database| *database == name.database));
     Ok(read(db, &names).await?.iter().filter_map(Relation::table).cloned().collect())
-}
-
-async fn end_of_log(db: &Db) -> Result<Point> {
-    match log::end_point(db).await {
-        Ok((file, offset)) => Ok(Point::new(&file, offset)),
-        // `check` goes on to the tables after it has reported this.
-        Err(error) if needs_person(&error) => Ok(Point { file: u32::MAX, offset: 0 }),
-        Err(error) => Err(error),
-    }
 }
 
 /// The server's error code, if it won't select every column of the table.

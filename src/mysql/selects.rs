@@ -1,74 +1,29 @@
-//! Tries the rules' own SQL on the server, and loads the tables that it reads.
+//! Has the server prepare a SELECT that a user wrote, to learn whether it runs and what it gives.
 
-use std::cell::RefCell;
-
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use mysql_async::consts::{ColumnFlags, ColumnType};
 
 use super::Db;
-use super::schema::{LOCK_WAIT_TIMEOUT, load};
-use crate::model::error::{NeedsPerson, describe, mysql_code};
-use crate::model::{Charset, Column, Table, TableName};
-use crate::rules::{Catalog, Rule};
+use super::error::{LOCK_WAIT_TIMEOUT, mysql_code};
+use crate::model::error::describe;
+use crate::model::{Charset, Column};
+use crate::pipeline::ends::SelectTrial;
 use crate::sql::column_type::{Description, describe_column};
-use crate::sql::joins::{self, Joins};
-use crate::sql::select::Select;
-use crate::sql::token::Dialect;
 
-/// Errors that say nothing of the statement: too many connections or statements, a shutdown, a lock, a KILL.
-const PASSING: [u16; 8] = [1040, 1053, 1203, LOCK_WAIT_TIMEOUT, 1213, 1226, 1317, 1461];
+/// Errors that say nothing of the statement: too many connections or statements, a shutdown, a deadlock, a KILL.
+const PASSING: [u16; 7] = [1040, 1053, 1203, 1213, 1226, 1317, 1461];
 
-/// Learns whether a rule's SQL runs, what its lookup gives and which tables it reads. DDL on those may change that.
-pub async fn prepare(db: &Db, catalog: &RefCell<Catalog>, rule: &Rule) -> Result<()> {
-    let lookup = analyse(db, catalog, rule.lookup.as_ref()).await?;
-    let query = analyse(db, catalog, rule.effect.query()).await?;
-    let results = match results(db, rule).await {
-        Ok(results) => Some(Ok(results)),
-        Err(error) if mysql_code(&error) == Some(LOCK_WAIT_TIMEOUT) && catalog.borrow().is_prepared(rule) => None,
-        Err(error) if error.is::<NeedsPerson>() || mysql_code(&error).is_some_and(|code| !PASSING.contains(&code)) => {
-            let cause = describe(&error);
-            Some(Err(format!("its SQL doesn't run: {cause}; correct it, and write tables as DATABASE.TABLE")))
-        }
-        Err(error) => return Err(error),
+/// `summarize` is given the columns of the result.
+pub async fn try_select<T>(db: &Db, sql: &str, summarize: impl FnOnce(Vec<Column>) -> T) -> Result<SelectTrial<T>> {
+    let error = match db.describe(sql).await {
+        Ok(columns) => return Ok(SelectTrial::Runs(summarize(columns.iter().map(result_column).collect()))),
+        Err(error) => error,
     };
-    let mut catalog = catalog.borrow_mut();
-    if let Some(results) = results {
-        catalog.install_results(rule, results);
+    match mysql_code(&error) {
+        Some(LOCK_WAIT_TIMEOUT) => Ok(SelectTrial::Locked(error)),
+        Some(code) if !PASSING.contains(&code) => Ok(SelectTrial::Refused(describe(&error))),
+        _ => Err(error),
     }
-    catalog.install_joins(rule, lookup, query);
-    Ok(())
-}
-
-/// Each round may come upon views, which name further tables.
-async fn analyse(db: &Db, catalog: &RefCell<Catalog>, select: Option<&Select>) -> Result<Joins> {
-    let Some(select) = select else { return Ok(Joins::default()) };
-    let database = db.url.database.as_deref().unwrap_or_default();
-    let dialect = Dialect::named(db.server.setting("sql_mode"));
-    loop {
-        let unknown: Vec<_> = {
-            let catalog = catalog.borrow();
-            let resolve = |name: &TableName| Some(catalog.entry(&catalog.normal(name.clone()))?.relation.clone());
-            let mut joins = joins::analyse(&select.written(), database, dialect, &resolve);
-            joins.names = joins.names.into_iter().map(|name| catalog.normal(name)).collect();
-            joins.names.retain(|name| !name.database.is_empty());
-            if joins.names.iter().all(|name| catalog.entry(name).is_some()) {
-                return Ok(joins);
-            }
-            joins.names.into_iter().filter(|name| catalog.entry(name).is_none()).collect()
-        };
-        load(db, catalog, unknown).await?;
-    }
-}
-
-/// Prepares a rule's SQL, and gives the columns of its lookup.
-async fn results(db: &Db, rule: &Rule) -> Result<Option<Table>> {
-    if let Some(query) = rule.effect.query() {
-        let columns = db.describe(&query.text(|_| "?")).await?.len();
-        ensure!(columns == 1, NeedsPerson(format!("`value.query` gives {columns} columns, and must give one")));
-    }
-    let Some(lookup) = &rule.lookup else { return Ok(None) };
-    let columns = db.describe(&format!("SELECT * FROM ({}) found", lookup.text(|_| "?"))).await?;
-    Ok(Some(Table::of_columns(TableName::new(&rule.name, "lookup"), columns.iter().map(result_column).collect())))
 }
 
 fn result_column(column: &mysql_async::Column) -> Column {

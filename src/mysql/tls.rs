@@ -21,12 +21,11 @@ pub struct Tls {
     stream: OnceCell<TlsConnector>,
 }
 
-thread_local! {
-    static KEPT: RefCell<Vec<Rc<Tls>>> = RefCell::default();
-}
+#[derive(Default)]
+pub struct TlsCache(RefCell<Vec<Rc<Tls>>>);
 
-impl Tls {
-    pub fn of(url: &MysqlUrl) -> Result<Rc<Self>> {
+impl TlsCache {
+    pub fn get(&self, url: &MysqlUrl) -> Result<Rc<Tls>> {
         let read = |file: &std::path::PathBuf| {
             let pem = std::fs::read(file)
                 .ok()
@@ -36,9 +35,7 @@ impl Tls {
             })
         };
         let (mode, ca) = (url.ssl_mode, url.ssl_ca.as_ref().map(read).transpose()?);
-        if let Some(kept) =
-            KEPT.with_borrow(|kept| kept.iter().find(|kept| (kept.mode, &kept.ca) == (mode, &ca)).cloned())
-        {
+        if let Some(kept) = self.0.borrow().iter().find(|kept| (kept.mode, &kept.ca) == (mode, &ca)).cloned() {
             return Ok(kept);
         }
         let options = SslOpts::default()
@@ -46,16 +43,18 @@ impl Tls {
             .with_disable_built_in_roots(ca.is_some() || mode < SslMode::VerifyCa)
             .with_danger_accept_invalid_certs(mode < SslMode::VerifyCa)
             .with_danger_skip_domain_validation(mode < SslMode::VerifyIdentity);
-        let new = Rc::new(Self {
+        let new = Rc::new(Tls {
             mode,
             ca,
             queries: OptsBuilder::default().ssl_opts(options).into(),
             stream: OnceCell::new(),
         });
-        KEPT.with_borrow_mut(|kept| kept.push(new.clone()));
+        self.0.borrow_mut().push(new.clone());
         Ok(new)
     }
+}
 
+impl Tls {
     pub fn for_queries(&self) -> OptsBuilder {
         OptsBuilder::from_opts(self.queries.clone())
     }

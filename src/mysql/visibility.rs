@@ -4,11 +4,10 @@ use anyhow::{Context, Result};
 
 use super::{Db, Server, SqlMode, log, text};
 use crate::model::{Point, ReadCommits, VisibleCommits};
-use crate::telemetry::metrics::METRICS;
 
 /// `arrived` was read from the log before this call. Without it, every signal is asked for.
 pub async fn of_source(db: &Db, arrived: Option<&ReadCommits>) -> Result<VisibleCommits> {
-    METRICS.fence_polls.inc();
+    db.telemetry().metrics.fence_polls.inc();
     if db.server.is_mariadb {
         let status = db.query("SHOW SESSION STATUS LIKE 'Binlog_snapshot_%'").await?;
         let get = |name: &str| {
@@ -39,7 +38,7 @@ pub async fn of_replica(replica: &Db, source: &Server, arrived: Option<&ReadComm
     if replica.server.id == source.id {
         return of_source(replica, arrived).await;
     }
-    METRICS.fence_polls.inc();
+    replica.telemetry().metrics.fence_polls.inc();
     if replica.server.is_mariadb && source.is_mariadb {
         return Ok(VisibleCommits {
             gtids: Some(log::gtids(replica, "gtid_slave_pos").await?),

@@ -1,6 +1,5 @@
 //! Walks a table in the order of its primary key, one short statement at a time.
 
-use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -9,13 +8,13 @@ use jiff::tz::TimeZone;
 
 use super::rows::{Selection, exact_expression, expression, parameter, placeholder};
 use super::{Db, SqlMode, text};
-use crate::model::error::NeedsPerson;
-use crate::model::{Column, Kind, Row, Table, Value, quote};
+use crate::model::{Column, Kind, Row, Value, quote};
+use crate::pipeline::ends::TableWalk;
 
 /// A user's filter may have to pass over most of a large table.
 const PATIENCE: Duration = Duration::from_secs(600);
 
-pub struct Walk {
+pub struct WalkQuery {
     selection: Selection,
     /// As they are compared: an ENUM sorts by its number.
     key: Vec<Column>,
@@ -25,19 +24,17 @@ pub struct Walk {
     zone: TimeZone,
 }
 
-impl Walk {
-    pub fn new(table: &Rc<Table>, wanted: &[usize], filter: Option<&str>, zone: TimeZone) -> Result<Self> {
-        let index = table
-            .walking_index()
-            .ok_or_else(|| NeedsPerson(format!("{} has no primary key to walk it by; add one", table.name)))?;
+impl WalkQuery {
+    pub fn new(walk: &TableWalk, zone: TimeZone) -> Self {
+        let TableWalk { table, order, wanted, filter } = walk;
         let mut key = Vec::new();
-        for column in index.columns.iter().map(|&column| &table.columns[column]) {
+        for column in order.iter().map(|&column| &table.columns[column]) {
             let by_number = matches!(column.kind, Kind::Enum(_) | Kind::Set(_));
             key.push(Column { kind: if by_number { Kind::Bit } else { column.kind.clone() }, ..column.clone() });
         }
         let epochs = key.iter().filter(|column| column.has_inexact_text()).map(exact_expression);
         let cursor = key.iter().map(expression).chain(epochs).collect();
-        Ok(Self { selection: Selection::new(table, wanted), key, cursor, filter: filter.map(str::to_owned), zone })
+        Self { selection: Selection::new(table, wanted), key, cursor, filter: filter.clone(), zone }
     }
 
     /// Where the walk goes on after this row.

@@ -14,7 +14,7 @@ use mysql_common::proto::MySerialize;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
-use super::tls::Tls;
+use super::Db;
 use crate::config::MysqlUrl;
 
 const BUFFER: usize = 512 << 10;
@@ -40,7 +40,9 @@ pub struct Wire {
 }
 
 impl Wire {
-    pub async fn connect(url: &MysqlUrl, tls: bool) -> Result<Self> {
+    pub async fn connect(db: &Db) -> Result<Self> {
+        let Db { url, tls, .. } = db;
+        let tls = *tls;
         let socket = TcpStream::connect((&*url.endpoint.host, url.endpoint.port)).await?;
         socket.set_nodelay(true)?;
         let mut wire =
@@ -53,7 +55,7 @@ impl Wire {
             wire.send(&serialized(&SslRequest::new(capabilities, LARGEST_EVENT, UTF8MB4))).await?;
             // OpenSSL asks for each record in two small reads.
             let socket = BufReader::with_capacity(BUFFER / 2, wire.socket);
-            wire.socket = Box::new(Tls::of(url)?.for_stream()?.connect(&url.endpoint.host, socket).await?);
+            wire.socket = Box::new(db.connector.tls.get(url)?.for_stream()?.connect(&url.endpoint.host, socket).await?);
         }
         wire.log_in(url, &greeting, capabilities).await?;
         Ok(wire)

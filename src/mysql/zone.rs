@@ -24,8 +24,16 @@ struct Transition {
 
 impl Db {
     /// The zone in which this connection's times are printed.
-    pub async fn zone(&self) -> Result<TimeZone> {
-        if let Some(zone) = &self.configured_zone {
+    pub(super) async fn zone(&self) -> Result<TimeZone> {
+        if let Some(zone) = self.zone.get() {
+            return Ok(zone.clone());
+        }
+        let zone = self.read_zone().await?;
+        Ok(self.zone.get_or_init(|| zone).clone())
+    }
+
+    async fn read_zone(&self) -> Result<TimeZone> {
+        if let Some(zone) = &self.connector.config.time_zone {
             return Ok(zone.rules.clone());
         }
         let name = self.value("SELECT @@time_zone").await?;

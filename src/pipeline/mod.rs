@@ -1,271 +1,249 @@
-//! The log to the cache: the reader, the first delete, the fence, the guard and the lanes of slower work.
+//! From the log to the cache: the first delete, the fence, the guard and the queues of slower work.
 //!
 //! All of it runs in one task, so no step hands a key to another thread. Every queue is bounded, and all unfinished
-//! work holds a [`Ticket`]; so the pipeline can be dropped at any moment, and one that starts from the checkpoint
-//! does whatever was left.
+//! work holds a ticket. So the pipeline can be dropped at any moment, and one that resumes from the checkpoint does
+//! whatever was left.
 
 pub mod actions;
-mod fencing;
-mod guarding;
-pub mod mapper;
-mod mirrors;
+pub mod batches;
+mod database;
+pub mod ends;
 pub mod pace;
 mod queue;
 pub mod retry;
-mod survey;
-mod sync;
+mod rule_cache;
+mod schema;
+mod stages;
 mod watermarks;
-mod workers;
 
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::cell::{Ref, RefCell};
 use std::convert::Infallible;
-use std::rc::Rc;
-use std::time::Duration;
 
 use anyhow::Result;
-use futures_util::{StreamExt, TryFutureExt, TryStreamExt, stream};
-use tokio::sync::{Notify, Semaphore, mpsc, watch};
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use self::actions::Actions;
-use self::queue::WorkQueue;
-pub use self::watermarks::Watermarks;
-use crate::config::MysqlUrl;
-use crate::consistency::Millis;
-use crate::consistency::fence::Fence;
-use crate::consistency::guard::Guard;
-use crate::consistency::ticket::Ticket;
-use crate::model::{Point, Position, ReadCommits};
-use crate::mysql::reader::{Batch, Range, Reader};
-use crate::mysql::visibility;
-use crate::rules::{Target, TargetId, Work};
-use crate::telemetry::metrics::METRICS;
-use crate::telemetry::{SweepReport, unix_time};
+use self::batches::RuleAhead;
+pub use self::database::Database;
+use self::ends::{Cache, LogRange, Reports, Source};
+use self::queue::Queues;
+use self::stages::fence::FenceStage;
+use self::stages::guard::{self, GuardHandle, Guarding};
+use self::stages::mirrors::Mirrors;
+use self::stages::survey::Survey;
+use self::stages::{Clock, Shared, log_end, lookups, refreshes, scans, second_passes, stream};
+use self::watermarks::Watermarks;
+use crate::consistency::checkpoint::{Checkpoint, Owed};
+use crate::model::{Point, Position};
+use crate::rules::{Catalog, Plan, Reason, Target};
+use crate::telemetry::SweepReport;
 
-/// Enough to fill a link with 20 ms of delay.
-const BATCHES_IN_FLIGHT: usize = 64;
-const BYTES_IN_FLIGHT: usize = 1536 << 10;
-
-pub struct Pipeline {
-    pub actions: Actions,
-    pub watermarks: Watermarks,
-    replicas: Vec<MysqlUrl>,
-    /// Without it nothing is watched, and no window holds the checkpoint.
-    guarded: bool,
-    is_tracking: bool,
-    guard: RefCell<Guard>,
-    guard_changed: Notify,
-    fence: RefCell<Fence>,
-    fence_changed: Notify,
-    fence_emptied: Notify,
-    /// Whoever waits for the fence holds a clone.
-    waiters: Rc<()>,
-    second_deletes: WorkQueue,
-    refreshes: WorkQueue,
-    lookups: WorkQueue,
-    scans: WorkQueue,
-    rereads: WorkQueue,
-    /// Mirrors to walk the tables of.
-    fills: WorkQueue,
-    /// Redis has reported a flush,
-    pub flushed: Notify,
-    /// and it is known to have been ours.
-    emptied: Notify,
-    /// Mirrored keys that Redis has reported.
-    maybe_lost: WorkQueue,
-    is_mending: Cell<bool>,
-    /// The mirrors that have lost a key which doesn't lead back to its row.
-    lost_blindly: RefCell<BTreeSet<usize>>,
-    /// The count of Redis's evictions up to which every mirror has been mended.
-    pub mended_evictions: Cell<Option<u64>>,
-    /// The templates with a sweep since the survey last waited for that.
-    swept: RefCell<BTreeSet<TargetId>>,
-    /// The templates that may have got rows since the survey began to read their tables.
-    rows_changed: RefCell<BTreeSet<TargetId>>,
-    rows_unknown: Notify,
-    is_surveyed: watch::Sender<bool>,
-    began: Instant,
+pub struct Pipeline<S, C> {
+    shared: Shared<S, C>,
+    fence: FenceStage,
+    mirrors: Mirrors,
+    survey: Survey,
+    flushed: Notify,
 }
 
-struct PendingBatch {
-    work: Work,
-    reach: ReadCommits,
-    ticket: Ticket,
-}
-
-impl Pipeline {
-    /// For the daemon: with the guard, and with the replicas in the fence.
-    pub async fn guarded(actions: Actions, from: Position) -> Result<Self> {
+impl<S: Source, C: Cache> Pipeline<S, C> {
+    /// For the daemon: with the guard, and with the replicas in the fence. It takes up the work that the checkpoint
+    /// says is owed, for which `reasons` has one entry for each rule.
+    pub async fn resume(actions: Actions<S, C>, checkpoint: &Checkpoint, reasons: &[Reason]) -> Result<Self> {
         let is_watched = |target: &&Target| !target.rule.window.is_zero() || target.rule.effect.keeps_every_row();
         let prefixes: Vec<_> =
             actions.plan.targets.iter().filter(is_watched).map(|target| target.template.prefix()).collect();
-        let is_tracking = !prefixes.is_empty() && actions.cache.track(&prefixes).await?;
-        if !is_tracking && !prefixes.is_empty() {
+        let guarding = if prefixes.is_empty() {
+            Guarding::Blind
+        } else if actions.cache.store.track(&prefixes).await? {
+            Guarding::Tracking
+        } else {
             tracing::warn!("Redis refuses CLIENT TRACKING, so a stale fill stays until its guard window closes");
+            Guarding::Blind
+        };
+        let replicas = actions.database.source.replicas();
+        let pipeline = Self::new(actions, checkpoint.resume.clone(), guarding, replicas).await?;
+        pipeline.mirrors.mended_evictions.set(checkpoint.evictions);
+        for (rule, &reason) in pipeline.plan().rules.iter().zip(reasons) {
+            let record = &checkpoint.rules[&rule.fingerprint];
+            let must_claim_again =
+                !record.claims.is_empty() && pipeline.shared.actions.begin_claims(rule, &record.claims);
+            if let Some(owed) = record.owed {
+                pipeline.shared.owe(rule, owed, reason);
+            } else if must_claim_again {
+                pipeline.shared.owe(rule, Owed::Fill, reason);
+            }
         }
-        METRICS.guard_tracking.set(is_tracking.into());
-        Self::new(actions, from, true, is_tracking).await
+        Ok(pipeline)
     }
 
     /// For a replay, which doesn't stay to watch.
-    pub async fn unguarded(actions: Actions, from: Position) -> Result<Self> {
-        Self::new(actions, from, false, false).await
+    pub async fn unguarded(actions: Actions<S, C>, from: Position) -> Result<Self> {
+        Self::new(actions, from, Guarding::Off, Vec::new()).await
     }
 
-    async fn new(actions: Actions, from: Position, guarded: bool, is_tracking: bool) -> Result<Self> {
-        let config = &actions.source.config;
-        let replicas = if guarded { config.mysql.replicas.to_vec() } else { Vec::new() };
-        let mut fence = Fence::new(replicas.len());
-        // A backlog that is visible already needs no second delete.
-        fence.observe(0, visibility::of_source(&actions.source.db, None).await?);
-        Ok(Self {
-            guard: Guard::new(actions.plan.clone(), if is_tracking { config.guard.keys } else { 0 }).into(),
-            watermarks: Watermarks::new(from),
-            guarded,
-            is_tracking,
-            fence: fence.into(),
-            began: Instant::now(),
+    async fn new(actions: Actions<S, C>, from: Position, guarding: Guarding, replicas: Vec<String>) -> Result<Self> {
+        let visible = actions.database.source.visible(None).await?;
+        let clock = Clock::start();
+        let shared = Shared {
+            guard: GuardHandle::new(actions.plan.clone(), guarding, actions.database.config.guard.keys, clock),
             actions,
-            replicas,
-            guard_changed: Default::default(),
-            fence_changed: Default::default(),
-            fence_emptied: Default::default(),
-            waiters: Default::default(),
-            second_deletes: Default::default(),
-            refreshes: Default::default(),
-            lookups: Default::default(),
-            scans: Default::default(),
-            rereads: Default::default(),
-            fills: Default::default(),
-            flushed: Default::default(),
-            emptied: Default::default(),
-            maybe_lost: Default::default(),
-            is_mending: Default::default(),
-            lost_blindly: Default::default(),
-            mended_evictions: Default::default(),
-            swept: Default::default(),
-            rows_changed: Default::default(),
-            rows_unknown: Default::default(),
-            is_surveyed: Default::default(),
-        })
-    }
-
-    fn now(&self) -> Millis {
-        self.began.elapsed().as_millis() as Millis
-    }
-
-    fn instant(&self, time: Millis) -> Instant {
-        self.began + Duration::from_millis(time)
+            watermarks: Watermarks::new(from),
+            queues: Queues::default(),
+            clock,
+            swept: RefCell::default(),
+        };
+        let fence = FenceStage::new(replicas, visible);
+        Ok(Self { shared, fence, mirrors: Mirrors::default(), survey: Survey::default(), flushed: Notify::new() })
     }
 
     /// Reads the range, or follows the log until `stop`, and returns when what was read has had its first delete.
     pub async fn read(
         &self,
-        range: Option<Range>,
-        rules_ahead: Vec<(Point, usize)>,
+        range: Option<LogRange>,
+        rules_ahead: Vec<RuleAhead>,
         stop: impl Future<Output = ()>,
     ) -> Result<()> {
-        let room = &Semaphore::new(BYTES_IN_FLIGHT);
-        let (sender, mut receiver) = mpsc::channel(1);
-        let reading = async move {
-            let source = &self.actions.source;
-            let reader = Reader::new(&source.db, source.catalog.clone(), self.watermarks.head(), range)
-                .passing_over(rules_ahead);
-            let sink = async |mut batch: Batch| {
-                // Room first: work that has moved the watermarks must not be dropped.
-                let bytes = room.acquire_many(batch.work.size().min(BYTES_IN_FLIGHT) as u32).await?;
-                let place = if batch.work.is_empty() { None } else { Some(sender.reserve().await?) };
-                self.note(&batch.work);
-                let ticket = self.watermarks.advance(&mut batch, self.guarded);
-                match place {
-                    Some(place) => place.send((PendingBatch { work: batch.work, reach: batch.reach, ticket }, bytes)),
-                    None => drop(ticket),
-                }
-                // In a backlog the socket is always ready, and nothing else would run.
-                tokio::task::yield_now().await;
-                Ok(())
-            };
-            tokio::select! {
-                biased;
-                () = stop => Ok(()),
-                read = reader.run(sink) => read,
-            }
-        };
-        let clearing = async {
-            let jobs = stream::poll_fn(|context| receiver.poll_recv(context));
-            let mut cleared = std::pin::pin!(
-                jobs.map(|(job, bytes)| self.clear(job).map_ok(|cleared| (cleared, bytes))).buffered(BATCHES_IN_FLIGHT)
-            );
-            while let Some(((job, was_visible), _bytes)) = cleared.try_next().await? {
-                if was_visible { self.dispatch(job.work, &job.ticket).await } else { self.wait_at_fence(job).await }
-            }
-            Ok(())
-        };
-        tokio::try_join!(biased; reading, clearing).map(drop)
+        stream::run(&self.shared, &self.fence, range, rules_ahead, stop).await
     }
 
-    /// Learns from new work which keys are those of rows.
-    fn note(&self, work: &Work) {
-        let mut catalog = self.actions.source.catalog.borrow_mut();
-        for items in [&work.deletes, &work.refreshes, &work.patterns] {
-            catalog.note_keys(items);
-        }
-        self.note_sweeps(&work.sweeps);
-    }
-
-    /// The first delete. It waits for nothing.
-    async fn clear(&self, job: PendingBatch) -> Result<(PendingBatch, bool)> {
-        let was_visible = self.fence.borrow().is_visible(&job.reach);
-        self.delete_and_watch(&job.work, &job.ticket).await?;
-        if let Some(committed) = &job.ticket.unapplied {
-            METRICS.apply_seconds.observe(unix_time() - committed.value());
-        }
-        tracing::debug!(deleted = job.work.deletes.len(), offset = job.ticket.to.offset, was_visible, "batch");
-        Ok((job, was_visible))
-    }
-
-    async fn delete_and_watch(&self, work: &Work, ticket: &Ticket) -> Result<()> {
-        self.guard.borrow_mut().watch(&work.deletes, self.now(), ticket, false);
-        self.actions.cache.delete(&self.actions.plan, work.deletes.iter()).await
-    }
-
-    /// Hands all but the deletes to their lanes. Scans never hold up the stream.
-    async fn dispatch(&self, work: Work, ticket: &Ticket) {
-        let Work { refreshes, lookups, patterns, sweeps, .. } = work;
-        self.scans.push(Work { patterns, sweeps, ..Work::default() }, ticket);
-        self.scans.cap(&self.actions.plan);
-        self.refreshes.send(Work { refreshes, ..Work::default() }, ticket).await;
-        self.lookups.send(Work { lookups, ..Work::default() }, ticket).await;
-    }
-
-    /// Everything but the reader. It ends only with an error.
+    /// Runs every stage but the one that reads the log. It ends only with an error.
     pub async fn work(&self) -> Result<Infallible> {
+        let shared = &self.shared;
         tokio::select! {
             biased;
-            result = self.listen() => result,
-            result = self.poll_source() => result,
-            result = self.poll_replicas() => result,
-            result = self.release() => result,
-            result = self.run_second_deletes() => result,
-            result = self.run_guard() => result,
-            result = self.run_refreshes() => result,
-            result = self.run_lookups() => result,
-            result = self.run_scans() => result,
-            result = self.run_rereads() => result,
-            result = self.run_fills() => result,
-            result = self.run_mends() => result,
-            result = self.watch_mirrors() => result,
-            result = self.run_surveys() => result,
+            ended = self.listen() => ended,
+            ended = self.fence.run(shared) => ended,
+            ended = guard::run(shared) => ended,
+            ended = refreshes::run(shared) => ended,
+            ended = lookups::run(shared) => ended,
+            ended = scans::run(shared, &self.survey) => ended,
+            ended = second_passes::run(shared) => ended,
+            ended = self.mirrors.run(shared) => ended,
+            ended = self.survey.run(shared, &self.fence) => ended,
         }
+    }
+
+    /// Hands the cache's reports to the stages. It never waits for them, since Redis buffers without limit for a
+    /// client that doesn't read.
+    async fn listen(&self) -> Result<Infallible> {
+        let actions = &self.shared.actions;
+        loop {
+            let Reports { written, was_flushed } = actions.cache.store.reports().await?;
+            if was_flushed {
+                self.flushed.notify_one();
+            }
+            self.mirrors.note_reported(&self.shared, &written);
+            self.shared.guard.note_written(&written, &actions.database.catalog());
+        }
+    }
+
+    /// Fails when the stream stays idle although the log has grown.
+    pub async fn watch_log(&self) -> Result<Infallible> {
+        log_end::watch(&self.shared).await
+    }
+
+    /// Waits until the source has begun to send its log.
+    pub async fn connected(&self) {
+        self.shared.watermarks.reaching(Point::default()).await;
+    }
+
+    /// Waits until it is known which keys are somebody else's.
+    pub async fn surveyed(&self) {
+        self.survey.surveyed().await;
+    }
+
+    /// Waits until every transaction that was committed before this call has been read.
+    pub async fn catch_up(&self) -> Result<()> {
+        log_end::catch_up(&self.shared).await
+    }
+
+    /// Waits until all that has been read is applied.
+    pub async fn drain(&self) {
+        self.fence.drain(&self.shared.watermarks).await;
+    }
+
+    /// Waits until the cache reports a flush, which may be that of another database.
+    pub async fn flushed(&self) {
+        self.flushed.notified().await;
+    }
+
+    /// For a cache that was emptied, in which a mirror's miss would read as "no such row".
+    pub fn refill_mirrors(&self) {
+        self.mirrors.refill(&self.shared);
+    }
+
+    /// No value is written after this time, when the leader's lock ends.
+    pub fn set_deadline(&self, deadline: Instant) {
+        self.shared.actions.deadline.set(Some(deadline));
+    }
+
+    /// Brings a checkpoint up to date. Work that is dropped lets go of its ticket as if it were done, so this may be
+    /// called only while `read` and `work` are running.
+    pub fn record(&self, checkpoint: &mut Checkpoint) {
+        let resume = self.shared.watermarks.checkpoint();
+        if resume != checkpoint.resume {
+            checkpoint.schema_was_ahead = resume.point() < self.catalog().read_at();
+            checkpoint.resume = resume;
+        }
+        checkpoint.evictions = self.mirrors.mended_evictions.get();
+        checkpoint.set_keys(self.catalog().known_keys());
+        self.shared.watermarks.settle_debts();
+        self.record_unfinished(checkpoint);
+    }
+
+    /// Notes how far the log was seen and what the rules are owed, and leaves the position as it is. This is safe at
+    /// any time.
+    pub fn record_unfinished(&self, checkpoint: &mut Checkpoint) {
+        for rule in &self.plan().rules {
+            let record = checkpoint.rules.entry(rule.fingerprint.clone()).or_default();
+            record.owed = self.shared.watermarks.owed(rule.index);
+            record.claims = self.shared.actions.names_in_claims(rule).unwrap_or_default();
+        }
+        let head = self.head();
+        if head.server == checkpoint.seen.server
+            && head.point() >= checkpoint.seen.point()
+            && head.includes(&checkpoint.seen)
+        {
+            checkpoint.seen = head;
+        }
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.shared.actions.plan
+    }
+
+    pub fn catalog(&self) -> Ref<'_, Catalog> {
+        self.shared.actions.database.catalog()
+    }
+
+    /// The place after the last whole transaction that was read.
+    pub fn head(&self) -> Position {
+        self.shared.watermarks.head()
+    }
+
+    /// All that was committed before this time has been read.
+    pub fn read_until(&self) -> Option<f64> {
+        self.shared.watermarks.reading().1
+    }
+
+    /// All that was committed before this time is applied; and whether nothing is waiting.
+    pub fn applied_until(&self) -> Option<(f64, bool)> {
+        self.shared.watermarks.applied_until()
     }
 
     /// The sweeps that have yet to begin.
     pub fn waiting_sweeps(&self) -> Vec<SweepReport> {
-        [&self.scans, &self.fills].iter().flat_map(|lane| SweepReport::of(&self.actions.plan, &lane.sweeps())).collect()
+        let Queues { scans, fills, .. } = &self.shared.queues;
+        [scans, fills].iter().flat_map(|queue| SweepReport::of(self.plan(), &queue.sweeps())).collect()
+    }
+
+    pub fn is_tracking(&self) -> bool {
+        self.shared.guard.is_tracking()
     }
 
     pub fn watched_keys(&self) -> usize {
-        self.guard.borrow().watched_keys()
+        self.shared.guard.watched_keys()
     }
 }

@@ -50,8 +50,11 @@ impl WorkQueue {
         self.queued.borrow().as_ref().map(|(queued, _)| queued.sweeps.clone()).unwrap_or_default()
     }
 
+    /// For a queue whose senders can't wait: past a limit, its keys are traded for sweeps.
     pub fn cap(&self, plan: &Plan) {
-        self.queued.borrow_mut().iter_mut().for_each(|(queued, _)| queued.cap(plan));
+        if let Some((queued, _)) = &mut *self.queued.borrow_mut() {
+            queued.cap(plan);
+        }
     }
 
     pub async fn take(&self) -> (Work, Ticket) {
@@ -63,4 +66,17 @@ impl WorkQueue {
             self.changed.notified().await;
         }
     }
+}
+
+/// The work that waits for each of the slower stages.
+#[derive(Default)]
+pub struct Queues {
+    pub refreshes: WorkQueue,
+    pub lookups: WorkQueue,
+    /// Sweeps and patterns.
+    pub scans: WorkQueue,
+    /// Mirrors to walk the tables of.
+    pub fills: WorkQueue,
+    /// Its ticket is the stretch of the log that is to be cleared again.
+    pub second_passes: WorkQueue,
 }

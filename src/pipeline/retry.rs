@@ -2,12 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Error;
 use backon::{BackoffBuilder, ExponentialBuilder};
-
-use crate::model::error::{Side, describe};
-use crate::telemetry::metrics::METRICS;
-use crate::telemetry::report;
 
 /// Capped, jittered pauses between attempts, for as long as it takes.
 pub struct Retry(backon::ExponentialBackoff);
@@ -20,14 +15,6 @@ impl Default for Retry {
 }
 
 impl Retry {
-    /// Reports the error, and waits until the next attempt.
-    pub async fn after(&mut self, error: &Error) {
-        let side = error.downcast_ref::<Side>().map_or("mysql", Side::label);
-        METRICS.retries.with_label_values(&[side]).inc();
-        report(side, &describe(error));
-        self.pause().await;
-    }
-
     pub async fn pause(&mut self) {
         tokio::time::sleep(self.0.next().unwrap_or_default()).await;
     }

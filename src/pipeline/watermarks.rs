@@ -7,15 +7,18 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use tokio::sync::Notify;
 
+use super::batches::Batch;
 use crate::consistency::checkpoint::Owed;
 use crate::consistency::ticket::{Hold, Holds, Ticket};
 use crate::model::{Point, Position};
-use crate::mysql::reader::Batch;
 use crate::telemetry::unix_time;
+
+/// Until the first commit or heartbeat is read, the time that goes with the log is near zero.
+const EARLIEST_REAL_TIME: f64 = 1e9;
 
 pub struct Watermarks {
     unfinished: Rc<Holds<Position>>,
-    pub(super) unapplied: Rc<Holds<f64>>,
+    unapplied: Rc<Holds<f64>>,
     /// Where the next batch's work would be read from again.
     restart: RefCell<Hold<Position>>,
     /// A restart must read the rows of a prepared XA transaction again.
@@ -24,15 +27,24 @@ pub struct Watermarks {
     debts: RefCell<BTreeMap<(usize, Owed), u64>>,
     at: Cell<Point>,
     read_until: Cell<Option<f64>>,
-    pub(super) last_ddl: Cell<Point>,
+    last_ddl: Cell<Point>,
     advanced: Notify,
 }
 
 impl Watermarks {
     pub fn new(from: Position) -> Self {
-        let (unfinished, (prepared, debts, at, read_until, last_ddl, advanced)) = (Holds::new(), Default::default());
-        let restart = unfinished.hold(from).into();
-        Self { unfinished, unapplied: Holds::new(), restart, prepared, debts, at, read_until, last_ddl, advanced }
+        let unfinished = Holds::new();
+        Self {
+            restart: unfinished.hold(from).into(),
+            unfinished,
+            unapplied: Holds::new(),
+            prepared: RefCell::default(),
+            debts: RefCell::default(),
+            at: Cell::default(),
+            read_until: Cell::default(),
+            last_ddl: Cell::default(),
+            advanced: Notify::new(),
+        }
     }
 
     /// For work that comes after all that has been read.
@@ -46,12 +58,12 @@ impl Watermarks {
     }
 
     /// For work that is no part of applying a change.
-    pub(super) fn background_ticket(&self) -> Ticket {
+    pub fn background_ticket(&self) -> Ticket {
         Ticket { from: self.restart.borrow().clone(), to: self.at.get(), unapplied: None, guarded: false }
     }
 
     /// Gives the ticket for work that reading the log again wouldn't bring back.
-    pub(super) fn owe(&self, rule: usize, owed: Owed) -> Ticket {
+    pub fn owe(&self, rule: usize, owed: Owed) -> Ticket {
         let unapplied = self.unapplied.hold(unix_time());
         let ticket =
             Ticket { unapplied: Some(unapplied.clone()), guarded: owed == Owed::Sweep, ..self.background_ticket() };
@@ -79,24 +91,39 @@ impl Watermarks {
     }
 
     /// Moves past a batch, and gives the ticket for its work.
-    pub(super) fn advance(&self, batch: &mut Batch, guarded: bool) -> Ticket {
-        let (own, mut prepared) =
-            (Ticket { to: batch.at, ..self.ticket(batch.committed, guarded) }, self.prepared.borrow_mut());
+    pub fn advance(&self, batch: &mut Batch, guarded: bool) -> Ticket {
+        let own = Ticket { to: batch.progress.at, ..self.ticket(batch.committed, guarded) };
         let mut ticket = own.clone();
-        batch.finished_xa.iter().filter_map(|xid| prepared.remove(xid)).for_each(|earlier| ticket.merge(&earlier));
-        for xid in &batch.head.open_xa {
+        let mut prepared = self.prepared.borrow_mut();
+        for xid in &batch.finished_xa {
+            if let Some(earlier) = prepared.remove(xid) {
+                ticket.merge(&earlier);
+            }
+        }
+        for xid in &batch.progress.head.open_xa {
             if !prepared.contains_key(xid) {
                 prepared.insert(xid.clone(), own.for_guard());
             }
         }
-        self.restart.replace(self.unfinished.hold(std::mem::take(&mut batch.head)));
-        self.at.set(batch.at.max(self.at.get()));
-        self.read_until.set(Some(batch.read_until));
+        self.restart.replace(self.unfinished.hold(std::mem::take(&mut batch.progress.head)));
+        self.at.set(batch.progress.at.max(self.at.get()));
+        self.read_until.set(Some(batch.progress.read_until));
         self.last_ddl.set(batch.last_ddl);
         self.advanced.notify_waiters();
         ticket
     }
 
+    /// Waits until all that has been read or is owed is applied.
+    pub async fn all_applied(&self) {
+        self.unapplied.outlast().await;
+    }
+
+    /// Where the last DDL on a tracked table ended.
+    pub fn last_ddl(&self) -> Point {
+        self.last_ddl.get()
+    }
+
+    /// Waits until the log has been read up to this place.
     pub async fn reaching(&self, point: Point) {
         while self.at.get() < point || self.read_until.get().is_none() {
             self.advanced.notified().await;
@@ -114,14 +141,14 @@ impl Watermarks {
 
     /// The position before which everything is done.
     pub fn checkpoint(&self) -> Position {
-        self.unfinished.oldest().expect("the watermarks holds one itself")
+        self.unfinished.oldest().expect("the restart position is always held")
     }
 
     /// All that was committed before this time is applied; and whether nothing is waiting.
     pub fn applied_until(&self) -> Option<(f64, bool)> {
         match self.unapplied.oldest() {
             Some(committed) => Some((committed, false)),
-            None => self.read_until.get().filter(|&time| time > 1e9).map(|time| (time, true)),
+            None => self.read_until.get().filter(|&time| time > EARLIEST_REAL_TIME).map(|time| (time, true)),
         }
     }
 }

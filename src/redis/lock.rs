@@ -7,12 +7,12 @@ use redis::Value;
 use tokio::time::Instant;
 
 use super::keys::command;
-use super::{Cache, refusal};
+use super::{Redis, refusal};
 
 const LIFETIME: Duration = Duration::from_secs(2);
 
 pub struct Lock<'a> {
-    pub cache: &'a Cache,
+    pub cache: &'a Redis,
     pub key: String,
     pub token: &'a str,
 }

@@ -6,12 +6,12 @@ use anyhow::{Result, anyhow, ensure};
 use redis::FromRedisValue;
 
 use super::keys::command;
-use super::{Cache, refusal};
+use super::{Redis, refusal};
 use crate::consistency::checkpoint::{Checkpoint, Markers};
 
 const MARKER: &str = "unstale:marker";
 
-pub async fn read_all(cache: &Cache) -> Result<Vec<Markers>> {
+pub async fn read_all(cache: &Redis) -> Result<Vec<Markers>> {
     let mut all = Vec::new();
     for (primary, node) in cache.primaries.iter().enumerate() {
         let key = cache.key_on(primary, MARKER);
@@ -28,7 +28,7 @@ pub async fn read_all(cache: &Cache) -> Result<Vec<Markers>> {
 
 /// Keeps one daemon's field up to date.
 pub struct Writer<'a> {
-    cache: &'a Cache,
+    cache: &'a Redis,
     /// For each primary, the key and the value that it was last given.
     written: Vec<Option<(String, Vec<u8>)>>,
     /// Fields that ours replaces.
@@ -36,7 +36,7 @@ pub struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(cache: &'a Cache, superseded: Vec<String>) -> Self {
+    pub fn new(cache: &'a Redis, superseded: Vec<String>) -> Self {
         Self { cache, written: vec![None; cache.primaries.len()], superseded }
     }
 
@@ -48,14 +48,14 @@ impl<'a> Writer<'a> {
             let [found] = self.cache.run_on(key, [command("HGET", key.as_bytes()).arg(field).take()]).await?;
             match Option::<Vec<u8>>::from_redis_value(self.cache.accepted(found)?)? {
                 Some(found) if found == *value => {}
-                Some(_) => return Err(anyhow!("its marker is not the one that was written").context(node.side())),
+                Some(_) => return Err(node.failure(anyhow!("its marker is not the one that was written"))),
                 // Evicted or flushed, unless a proxy has switched to another process.
                 None => {
                     let before = node.process();
                     node.identify().await?;
                     ensure!(
                         node.process() == before,
-                        anyhow!("another process answers, and has no marker").context(node.side())
+                        node.failure(anyhow!("another process answers, and has no marker"))
                     );
                     *written = None;
                     has_lost = true;

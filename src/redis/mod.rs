@@ -1,16 +1,17 @@
 //! Everything that talks to Redis: one connection to each primary, and commands routed to them in pipelines.
 //!
-//! A [`Cache`] stays with the processes that it connected to. It follows moved slots, but a lost connection or a
+//! A [`Redis`] stays with the processes that it connected to. It follows moved slots, but a lost connection or a
 //! change of primaries is an error, because the data may have gone back in time and the marker must be read again.
 
 mod claims;
+mod error;
 mod keys;
 pub mod lock;
 mod login;
 pub mod marker;
 mod node;
 mod replicas;
-pub mod scan;
+mod scan;
 mod swap;
 mod topology;
 mod tracking;
@@ -26,13 +27,12 @@ use redis::{Cmd, Pipeline, Value};
 
 pub use self::node::Node;
 use self::replicas::Replicas;
-pub use self::swap::{Outcome, Write};
 pub use self::topology::Locator;
 use self::topology::{Address, Layout};
-pub use self::tracking::{Inbox, Reports};
+pub use self::tracking::Inbox;
 use crate::pipeline::retry::Retry;
 
-pub struct Cache {
+pub struct Redis {
     locator: Rc<Locator>,
     pub primaries: Vec<Node>,
     /// For each slot of a cluster, its primary.
@@ -44,11 +44,9 @@ pub struct Cache {
     inbox: Arc<Inbox>,
     /// For each primary.
     replicas: Vec<Replicas>,
-    /// The size of the largest recent value.
-    largest_value: Cell<usize>,
 }
 
-impl Cache {
+impl Redis {
     pub async fn connect(locator: &Rc<Locator>) -> Result<Self> {
         let (Layout { primaries, slots }, inbox) = (locator.layout().await?, Arc::<Inbox>::default());
         let primaries =
@@ -64,7 +62,6 @@ impl Cache {
             moves,
             newcomers,
             inbox,
-            largest_value: Cell::new(64 << 10),
         })
     }
 
@@ -84,12 +81,6 @@ impl Cache {
         (0..).map(|tag| format!("{name}:{tag}")).find(|key| self.owner(key.as_bytes()) == primary).unwrap_or_default()
     }
 
-    /// How many keys the primaries have evicted since they started, if they say.
-    pub async fn evictions(&self) -> Result<Option<u64>> {
-        let stats = try_join_all(self.primaries.iter().map(|node| node.info("stats"))).await?;
-        Ok(stats.iter().map(|stats| stats.as_ref()?.get::<u64>("evicted_keys")).sum())
-    }
-
     /// Fails if a new connection to the configured address finds other data than ours do. The old server may well
     /// stay up after a name or a virtual address has been moved.
     pub async fn follow_address(&self) -> Result<()> {
@@ -99,7 +90,7 @@ impl Cache {
             // An address that can't be written to is no better place to go.
             false => self.is_another_server().await.unwrap_or(false),
         };
-        ensure!(!has_moved, anyhow!("the address leads to another server now").context(self.primaries[0].side()));
+        ensure!(!has_moved, self.primaries[0].failure(anyhow!("the address leads to another server now")));
         Ok(())
     }
 
@@ -127,7 +118,7 @@ impl Cache {
         };
         if let Some(Layout { primaries, slots }) = layout {
             if !primaries.iter().eq(self.primaries.iter().map(|node| &node.address)) {
-                return Err(anyhow::anyhow!("the primaries have changed").context(self.primaries[0].side()));
+                return Err(self.primaries[0].failure(anyhow!("the primaries have changed")));
             }
             self.moves.set(self.moves.get() + u64::from(self.slots.replace(slots) != *self.slots.borrow()));
         }
@@ -157,8 +148,8 @@ impl Cache {
             if redirected.is_empty() {
                 break;
             } else if !self.is_cluster() || attempt == 20 {
-                return Err(anyhow::anyhow!("it keeps redirecting; if it is a cluster, allow the user CLUSTER SLOTS")
-                    .context(self.primaries[0].side()));
+                return Err(self.primaries[0]
+                    .failure(anyhow!("it keeps redirecting; if it is a cluster, allow the user CLUSTER SLOTS")));
             } else if attempt > 1 {
                 retry.pause().await;
             }
@@ -201,7 +192,7 @@ impl Cache {
 
     /// Turns a refusal into an error.
     pub fn accepted(&self, reply: Value) -> Result<Value> {
-        reply.extract_error().with_context(|| self.primaries[0].side())
+        reply.extract_error().map_err(|error| self.primaries[0].failure(error))
     }
 }
 

@@ -4,14 +4,14 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use redis::{Cmd, FromRedisValue, InfoDict, Pipeline, Value};
 use tokio::time::{Instant, timeout_at};
 
+use super::error::{failure, server_name};
 use super::login::{Connection, Login};
 use super::topology::Address;
 use super::{Inbox, refusal};
-use crate::model::error::Side;
 use crate::model::version_numbers;
 
 const SILENCE: Duration = Duration::from_secs(5);
@@ -46,7 +46,7 @@ impl Node {
         }
         Ok(Self {
             address: address.clone(),
-            connection: opened.with_context(|| side(address))?,
+            connection: opened.map_err(|error| failure(address, error))?,
             resp3,
             last_reply: Cell::new(Instant::now()),
             process: RefCell::default(),
@@ -56,8 +56,12 @@ impl Node {
         })
     }
 
-    pub fn side(&self) -> Side {
-        side(&self.address)
+    pub fn name(&self) -> String {
+        server_name(&self.address)
+    }
+
+    pub(super) fn failure(&self, error: impl Into<anyhow::Error>) -> anyhow::Error {
+        failure(&self.address, error.into())
     }
 
     pub(super) async fn send(&self, pipeline: &Pipeline) -> Result<Vec<Value>> {
@@ -84,12 +88,12 @@ impl Node {
             }
             Ok(replies)
         };
-        sending.await.with_context(|| self.side())
+        sending.await.map_err(|error| self.failure(error))
     }
 
     pub async fn call<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
         let reply = self.send(redis::pipe().add_command(command.clone())).await?.remove(0);
-        (|| anyhow::Ok(T::from_redis_value(reply.extract_error()?)?))().with_context(|| self.side())
+        (|| anyhow::Ok(T::from_redis_value(reply.extract_error()?)?))().map_err(|error| self.failure(error))
     }
 
     /// `None` where the server, a proxy or an ACL doesn't allow the command.
@@ -145,8 +149,4 @@ impl Node {
                 - read_at.saturating_duration_since(instant).as_millis() as u64,
         )
     }
-}
-
-fn side((host, port): &Address) -> Side {
-    Side::Redis(format!("{host}:{port}"))
 }

@@ -9,7 +9,7 @@ use anyhow::Result;
 use futures_util::future::try_join_all;
 
 use super::topology::Address;
-use super::{Cache, Node};
+use super::{Node, Redis};
 
 const WAIT_MILLIS: u64 = 100;
 
@@ -28,7 +28,7 @@ struct Offsets {
     replicas: BTreeMap<Address, u64>,
 }
 
-impl Cache {
+impl Redis {
     /// Takes note of the replicas that are linked now.
     pub async fn note_replicas(&self) -> Result<()> {
         try_join_all((0..self.primaries.len()).map(|primary| self.offsets(primary))).await.map(drop)

@@ -3,17 +3,52 @@
 use anyhow::Result;
 use redis::FromRedisValue;
 
-use super::Cache;
+use super::Redis;
 use super::keys::command;
 use crate::model::glob;
+use crate::pipeline::ends::{KEYS_PER_STEP, Scanning};
 
-/// About a quarter of a millisecond of Redis's time.
-pub const KEYS_PER_STEP: usize = 500;
+impl Redis {
+    /// About this many keys, which a scan gives in no order.
+    pub async fn sample(&self, count: usize) -> Result<Vec<Vec<u8>>> {
+        let (mut sample, share) = (std::collections::BTreeSet::new(), count / self.primaries.len());
+        let mut limit = share;
+        let collect = async |keys| {
+            sample.extend(keys);
+            let has_room = sample.len() < limit;
+            limit += if has_room { 0 } else { share };
+            Ok(has_room)
+        };
+        self.scan(b"", collect).await?;
+        Ok(sample.into_iter().collect())
+    }
 
-impl Cache {
-    /// Offers `visit` every key with this prefix that exists throughout, some maybe twice. Each call stands for
-    /// `KEYS_PER_STEP` keys scanned, and `false` skips the rest of that primary.
-    pub async fn scan(&self, prefix: &[u8], mut visit: impl AsyncFnMut(Vec<Vec<u8>>) -> Result<bool>) -> Result<()> {
+    /// How often slots have moved, and those that each primary is handing over now.
+    async fn migrations(&self) -> Result<(u64, Vec<Vec<String>>)> {
+        let mut leaving = Vec::new();
+        for node in self.primaries.iter().filter(|_| self.is_cluster()) {
+            let nodes: String = node.try_call(redis::cmd("CLUSTER").arg("NODES")).await?.unwrap_or_default();
+            leaving.push(nodes.split_whitespace().filter(|word| word.contains("->-")).map(str::to_owned).collect());
+        }
+        if self.is_cluster() {
+            self.follow_topology().await?;
+        }
+        Ok((self.moves.get(), leaving))
+    }
+
+    /// The type of a key, and whether it expires.
+    pub async fn natures(&self, keys: &[&[u8]]) -> Result<Vec<(String, bool)>> {
+        let replies = self
+            .run(keys.iter().flat_map(|key| ["TYPE", "PTTL"].map(|name| (self.owner(key), command(name, key)))))
+            .await?;
+        let nature =
+            |pair: &[redis::Value]| Ok((String::from_redis_value_ref(&pair[0])?, pair[1] != redis::Value::Int(-1)));
+        replies.chunks(2).map(nature).collect()
+    }
+}
+
+impl Scanning for Redis {
+    async fn scan(&self, prefix: &[u8], mut visit: impl AsyncFnMut(Vec<Vec<u8>>) -> Result<bool>) -> Result<()> {
         let (pattern, mut before) = (glob::starting_with(prefix), self.migrations().await?);
         loop {
             // Keys move from these to the others, so a key is found on one side or the other.
@@ -47,35 +82,7 @@ impl Cache {
         }
     }
 
-    /// About this many keys, which a scan gives in no order.
-    pub async fn sample(&self, count: usize) -> Result<Vec<Vec<u8>>> {
-        let (mut sample, share) = (std::collections::BTreeSet::new(), count / self.primaries.len());
-        let mut limit = share;
-        let collect = async |keys| {
-            sample.extend(keys);
-            let has_room = sample.len() < limit;
-            limit += if has_room { 0 } else { share };
-            Ok(has_room)
-        };
-        self.scan(b"", collect).await?;
-        Ok(sample.into_iter().collect())
-    }
-
-    /// How often slots have moved, and those that each primary is handing over now.
-    async fn migrations(&self) -> Result<(u64, Vec<Vec<String>>)> {
-        let mut leaving = Vec::new();
-        for node in self.primaries.iter().filter(|_| self.is_cluster()) {
-            let nodes: String = node.try_call(redis::cmd("CLUSTER").arg("NODES")).await?.unwrap_or_default();
-            leaving.push(nodes.split_whitespace().filter(|word| word.contains("->-")).map(str::to_owned).collect());
-        }
-        if self.is_cluster() {
-            self.follow_topology().await?;
-        }
-        Ok((self.moves.get(), leaving))
-    }
-
-    /// Some fields of a hash and the next cursor, which is 0 at the end. Another type has none.
-    pub async fn fields(&self, key: &[u8], cursor: u64) -> Result<(u64, Vec<Vec<u8>>)> {
+    async fn fields(&self, key: &[u8], cursor: u64) -> Result<(u64, Vec<Vec<u8>>)> {
         let step = command("HSCAN", key).arg(cursor).arg("COUNT").arg(KEYS_PER_STEP).take();
         let reply = self.run([(self.owner(key), step)]).await?.remove(0);
         if super::refusal(&reply) == Some("WRONGTYPE") {
@@ -83,15 +90,5 @@ impl Cache {
         }
         let (cursor, pairs): (u64, Vec<Vec<u8>>) = FromRedisValue::from_redis_value(self.accepted(reply)?)?;
         Ok((cursor, pairs.into_iter().step_by(2).collect()))
-    }
-
-    /// The type of a key, and whether it expires.
-    pub async fn natures(&self, keys: &[&[u8]]) -> Result<Vec<(String, bool)>> {
-        let replies = self
-            .run(keys.iter().flat_map(|key| ["TYPE", "PTTL"].map(|name| (self.owner(key), command(name, key)))))
-            .await?;
-        let nature =
-            |pair: &[redis::Value]| Ok((String::from_redis_value_ref(&pair[0])?, pair[1] != redis::Value::Int(-1)));
-        replies.chunks(2).map(nature).collect()
     }
 }

@@ -7,9 +7,8 @@ use anyhow::Result;
 use redis::{Cmd, Value};
 use tokio::time::Instant;
 
-use super::keys::key_and_field;
-use super::{Cache, Node, refusal};
-use crate::rules::{Item, Plan};
+use super::{Node, Redis, refusal};
+use crate::pipeline::ends::{Outcome, Swap};
 use crate::value::Cached;
 use crate::value::spec::Expiry;
 
@@ -18,43 +17,16 @@ static SCRIPT: LazyLock<redis::Script> = LazyLock::new(|| redis::Script::new(SOU
 /// About half a millisecond of Redis's time.
 const KEYS_PER_CALL: usize = 128;
 
-pub struct Write<'a> {
-    pub item: Item<'a>,
-    /// What the key held before the row was read.
-    pub old: Cached,
-    pub new: Cached,
-    pub expiry: Expiry,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    Written,
-    /// The key holds something else by now.
-    Changed,
-    /// The deadline has passed.
-    Late,
-    Refused(String),
-}
-
-impl Outcome {
-    pub fn refusal(&self) -> Option<&str> {
-        if let Self::Refused(why) = self { Some(why) } else { None }
-    }
-}
-
-impl Cache {
-    /// Redis itself refuses to write after `deadline`. `when_full` writes past `maxmemory`, and is for replacing values.
-    pub async fn swap(
+impl Redis {
+    pub(super) async fn compare_and_set(
         &self,
-        plan: &Plan,
-        writes: &[Write<'_>],
+        writes: &[Swap<'_>],
         deadline: Option<Instant>,
         when_full: bool,
     ) -> Result<Vec<Outcome>> {
-        self.largest_value.set(writes.iter().map(|write| write.new.size()).fold(self.largest_value.get(), usize::max));
         // Strings need no script where SET can compare. That costs Redis a quarter, and isn't reported to the guard.
-        let needs_no_script = |write: &Write<'_>| match (&write.old, &write.new) {
-            _ if plan.target(write.item.origin.target).is_field() => false,
+        let needs_no_script = |write: &Swap<'_>| match (write.old, write.new) {
+            _ if write.key.field.is_some() => false,
             (Cached::Absent, Cached::Text(_)) => true,
             (Cached::Text(_), Cached::Text(_)) => self.primaries.iter().all(Node::can_compare),
             _ => false,
@@ -63,8 +35,7 @@ impl Cache {
             let node = &self.primaries[0];
             match deadline.map(|deadline| node.time_of(deadline)) {
                 None => {
-                    let replies =
-                        self.run(writes.iter().map(|write| (self.owner(write.item.name), set(write)))).await?;
+                    let replies = self.run(writes.iter().map(|write| (self.owner(write.key.key), set(write)))).await?;
                     return Ok(replies.into_iter().map(outcome_of_set).collect());
                 }
                 Some(Some(deadline)) if !self.is_cluster() && node.can_transact() => {
@@ -73,21 +44,20 @@ impl Cache {
                 Some(_) => {}
             }
         }
-        self.run_script(plan, writes, deadline, when_full).await
+        self.run_script(writes, deadline, when_full).await
     }
 
     async fn run_script(
         &self,
-        plan: &Plan,
-        writes: &[Write<'_>],
+        writes: &[Swap<'_>],
         deadline: Option<Instant>,
         when_full: bool,
     ) -> Result<Vec<Outcome>> {
         let calls: Vec<_> = writes.chunks(if self.is_cluster() { 1 } else { KEYS_PER_CALL }).collect();
-        let call = |writes: &[Write<'_>], has_script| {
-            let owner = self.owner(key_and_field(plan, &writes[0].item).0);
+        let call = |writes: &[Swap<'_>], has_script| {
+            let owner = self.owner(writes[0].key.key);
             let deadline = deadline.and_then(|deadline| self.primaries[owner].time_of(deadline));
-            (owner, call(plan, writes, has_script, deadline, when_full))
+            (owner, call(writes, has_script, deadline, when_full))
         };
         let mut replies = self.run(calls.iter().map(|writes| call(writes, true))).await?;
         let unknown: Vec<_> = (0..calls.len()).filter(|&nth| refusal(&replies[nth]) == Some("NOSCRIPT")).collect();
@@ -107,10 +77,10 @@ impl Cache {
     }
 }
 
-fn set(write: &Write<'_>) -> Cmd {
-    let mut set = Cmd::with_capacity(7, write.item.name.len() + write.old.size() + write.new.size() + 32);
-    set.arg("SET").arg(write.item.name).arg(text(&write.new));
-    match text(&write.old) {
+fn set(write: &Swap<'_>) -> Cmd {
+    let mut set = Cmd::with_capacity(7, write.key.key.len() + write.old.size() + write.new.size() + 32);
+    set.arg("SET").arg(write.key.key).arg(text(write.new));
+    match text(write.old) {
         Some(old) => set.arg("IFEQ").arg(old),
         None => set.arg("NX"),
     };
@@ -133,7 +103,7 @@ fn outcome_of_set(reply: Value) -> Outcome {
 
 /// A SET carries no deadline, so these go in a transaction that watches a key which expires at that time. If the key
 /// has expired before it is watched, the second write to it succeeds, and that stops the transaction too.
-async fn set_before(node: &Node, writes: &[Write<'_>], deadline: u64) -> Result<Vec<Outcome>> {
+async fn set_before(node: &Node, writes: &[Swap<'_>], deadline: u64) -> Result<Vec<Outcome>> {
     let timer = format!("unstale:deadline:{:x}", fastrand::u64(..));
     let mut pipeline = redis::pipe();
     pipeline.cmd("SET").arg(&timer).arg("").arg("PXAT").arg(deadline);
@@ -175,17 +145,17 @@ fn changed_fields(old: &Cached, new: &[Vec<u8>]) -> Vec<Vec<u8>> {
         .collect()
 }
 
-fn call(plan: &Plan, writes: &[Write<'_>], has_script: bool, deadline: Option<u64>, when_full: bool) -> Cmd {
-    let bytes = writes.iter().map(|write| write.item.name.len() + write.old.size() + write.new.size() + 32).sum();
+fn call(writes: &[Swap<'_>], has_script: bool, deadline: Option<u64>, when_full: bool) -> Cmd {
+    let bytes = writes.iter().map(|write| write.key.key.len() + write.old.size() + write.new.size() + 32).sum();
     let mut call = Cmd::with_capacity(4 + 7 * writes.len(), bytes);
     if has_script { call.arg("EVALSHA").arg(SCRIPT.get_hash()) } else { call.arg("EVAL").arg(SOURCE) }
         .arg(writes.len());
     for write in writes {
-        call.arg(key_and_field(plan, &write.item).0);
+        call.arg(write.key.key);
     }
     call.arg(deadline.unwrap_or(0)).arg(u8::from(when_full));
-    for Write { item, old, new, expiry } in writes {
-        match (key_and_field(plan, item).1, new) {
+    for Swap { key, old, new, expiry } in writes {
+        match (key.field, new) {
             (Some(field), _) => call.arg([b"f", field].concat()),
             (None, Cached::Hash(_)) => call.arg("h"),
             (None, _) => call.arg("s"),

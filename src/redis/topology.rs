@@ -11,9 +11,10 @@ use futures_util::future::{join_all, select_ok};
 use redis::{FromRedisValue, Value};
 
 use super::Node;
+use super::error::failure;
 use super::login::Login;
 use crate::config::{RedisConfig, RedisUrl};
-use crate::model::error::{NeedsPerson, Side, needs_person};
+use crate::model::error::{NeedsPerson, needs_person};
 
 pub type Address = (String, u16);
 const SLOTS: usize = 16_384;
@@ -103,7 +104,7 @@ impl Locator {
             Some((*first as usize..=*last as usize, member(primary)?))
         };
         let owned: Vec<_> = ranges.iter().filter_map(range).collect();
-        ensure!(!owned.is_empty(), anyhow!("the cluster has no slots assigned").context(node.side()));
+        ensure!(!owned.is_empty(), node.failure(anyhow!("the cluster has no slots assigned")));
         let primaries = Vec::from_iter(owned.iter().map(|(_, primary)| primary.clone()).collect::<BTreeSet<_>>());
         let mut slots = vec![0; SLOTS];
         for (range, primary) in owned {
@@ -134,7 +135,7 @@ impl Locator {
         };
         let patiently = async |(url, kept): (&RedisUrl, _)| {
             let answer = tokio::time::timeout(Duration::from_secs(1), ask(url, kept)).await;
-            answer.context("no answer").with_context(|| Side::Redis(url.endpoint.to_string()))?
+            answer.map_err(|_| failure(&address(url), anyhow!("no answer")))?
         };
         let answers = join_all(config.urls.iter().zip(&self.sentinels).map(patiently)).await;
         let best = answers.into_iter().max_by_key(|answer| {

@@ -5,10 +5,12 @@ use std::convert::Infallible;
 use std::sync::Mutex;
 
 use anyhow::{Result, anyhow, ensure};
+use futures_util::future::try_join_all;
 use redis::{PushInfo, PushKind, Value};
 use tokio::sync::Notify;
 
-use super::Cache;
+use super::Redis;
+use crate::pipeline::ends::{Reports, Tracking};
 
 /// Redis tests each write against every prefix.
 const MOST_PREFIXES: usize = 16;
@@ -24,13 +26,6 @@ struct State {
     reports: Reports,
     has_listener: bool,
     is_disconnected: bool,
-}
-
-/// What others have done to the keys. A key that expires or is evicted counts as written.
-#[derive(Default)]
-pub struct Reports {
-    pub written: Vec<Vec<u8>>,
-    pub was_flushed: bool,
 }
 
 impl Inbox {
@@ -71,9 +66,8 @@ impl Inbox {
     }
 }
 
-impl Cache {
-    /// Says whether every primary agreed.
-    pub async fn track(&self, prefixes: &[&[u8]]) -> Result<bool> {
+impl Tracking for Redis {
+    async fn track(&self, prefixes: &[&[u8]]) -> Result<bool> {
         let mut command = redis::cmd("CLIENT").arg(&["TRACKING", "ON", "BCAST", "NOLOOP"]).take();
         for prefix in covering(prefixes) {
             command.arg("PREFIX").arg(prefix);
@@ -86,13 +80,21 @@ impl Cache {
         Ok(true)
     }
 
-    /// Waits for what others have done. Fails when a connection has ended.
-    pub async fn reports(&self) -> Result<Reports> {
+    async fn evictions(&self) -> Result<Option<u64>> {
+        let stats = try_join_all(self.primaries.iter().map(|node| node.info("stats"))).await?;
+        Ok(stats.iter().map(|stats| stats.as_ref()?.get::<u64>("evicted_keys")).sum())
+    }
+
+    fn report_as_written<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) {
+        self.inbox.report(keys);
+    }
+
+    async fn reports(&self) -> Result<Reports> {
         loop {
             {
                 let mut state = self.inbox.state();
                 state.has_listener = true;
-                ensure!(!state.is_disconnected, anyhow!("it closed the connection").context(self.primaries[0].side()));
+                ensure!(!state.is_disconnected, self.primaries[0].failure(anyhow!("it closed the connection")));
                 if state.reports.was_flushed || !state.reports.written.is_empty() {
                     return Ok(std::mem::take(&mut state.reports));
                 }

@@ -1,14 +1,19 @@
 //! Every Prometheus series. Those that alerts use exist from the start, at zero.
 
-use std::collections::HashMap;
-use std::sync::LazyLock;
+use std::rc::Rc;
 
 use prometheus::core::Collector;
-use prometheus::{Gauge, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts};
+use prometheus::{
+    Gauge, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
+};
 
-pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::register);
+use crate::rules::Plan;
+use crate::value::judge::Verdict;
+
+const VERDICTS: [&str; 4] = ["fresh", "stale", "unknown", "lease"];
 
 pub struct Metrics {
+    registry: Registry,
     pub lag: Gauge,
     pub leader: IntGauge,
     pub up: IntGaugeVec,
@@ -36,7 +41,7 @@ pub struct Metrics {
     refreshes: IntCounterVec,
     verdicts: IntCounterVec,
     evictions: IntCounterVec,
-    swept: IntCounterVec,
+    pub(super) swept: IntCounterVec,
 }
 
 /// One rule's series, looked up once.
@@ -47,40 +52,47 @@ pub struct RuleMetrics {
     pub evictions: IntCounter,
     pub swept: IntCounter,
     pub broken: IntGauge,
-}
-
-fn registered<C: Collector + Clone + 'static>(collector: prometheus::Result<C>) -> C {
-    let collector = collector.expect("a valid name");
-    prometheus::register(Box::new(collector.clone())).expect("a name of its own");
-    collector
+    verdicts: [IntCounter; VERDICTS.len()],
 }
 
 fn opts(name: &str, help: &str) -> Opts {
     Opts::new(name, help).namespace("unstale")
 }
 
-fn counters(name: &str, help: &str, labels: &[&str]) -> IntCounterVec {
-    registered(IntCounterVec::new(opts(name, help), labels))
-}
-
-fn counters_of(name: &str, help: &str, label: &str, values: &[&str]) -> IntCounterVec {
-    let family = counters(name, help, &[label]);
-    for value in values {
-        family.with_label_values(&[value]).reset();
-    }
-    family
+fn registered<C: Collector + Clone + 'static>(registry: &Registry, collector: prometheus::Result<C>) -> C {
+    let collector = collector.expect("a valid name");
+    registry.register(Box::new(collector.clone())).expect("a name of its own");
+    collector
 }
 
 impl Metrics {
-    fn register() -> Self {
+    pub(super) fn new() -> Self {
         const SIDES: &[&str] = &["mysql", "redis"];
         const KINDS: &[&str] =
             &["mysql", "redis", "event", "schema", "checkpoint", "lookup", "refresh", "replica", "config"];
-        let seconds = |name, help| registered(Gauge::with_opts(opts(name, help)));
-        let gauge = |name, help| registered(IntGauge::with_opts(opts(name, help)));
-        let gauges = |name, help, label| registered(IntGaugeVec::new(opts(name, help), &[label]));
-        let counter = |name, help| registered(IntCounter::with_opts(opts(name, help)));
+        let registry = Registry::new();
+        #[cfg(target_os = "linux")]
+        registry
+            .register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))
+            .expect("the first series");
+        let counters =
+            |name, help, labels: &[&str]| registered(&registry, IntCounterVec::new(opts(name, help), labels));
+        let counters_of = |name, help, label, values: &[&str]| {
+            let family = counters(name, help, &[label]);
+            for value in values {
+                family.with_label_values(&[value]).reset();
+            }
+            family
+        };
+        let seconds = |name, help| registered(&registry, Gauge::with_opts(opts(name, help)));
+        let gauge = |name, help| registered(&registry, IntGauge::with_opts(opts(name, help)));
+        let gauges = |name, help, label| registered(&registry, IntGaugeVec::new(opts(name, help), &[label]));
+        let counter = |name, help| registered(&registry, IntCounter::with_opts(opts(name, help)));
         gauges("build_info", "The running version.", "version").with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
+        let up = gauges("up", "1 while the server is reachable.", "side");
+        for side in SIDES {
+            up.with_label_values(&[side]).set(0);
+        }
         let buckets =
             vec![0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0, 600.0];
         let apply =
@@ -88,7 +100,7 @@ impl Metrics {
         Self {
             lag: seconds("lag_seconds", "The age of the oldest change that is not yet applied."),
             leader: gauge("leader", "1 while this daemon applies changes, 0 on a standby."),
-            up: gauges("up", "1 while the server is reachable.", "side"),
+            up,
             replica_up: gauges("replica_up", "1 while the fence can tell how far the replica is.", "replica"),
             position_file: gauge("position_file", "The number of the binlog file being read."),
             position_offset: gauge("position_offset", "The offset in the binlog file being read."),
@@ -107,20 +119,23 @@ impl Metrics {
             rewinds: counter("rewinds_total", "Times that Redis had gone back in time."),
             errors: counters_of("errors_total", "Errors; /status has the last ones.", "kind", KINDS),
             reloads: counters_of("reloads_total", "Reloads of the config.", "outcome", &["ok", "error"]),
-            apply_seconds: registered(Histogram::with_opts(apply.buckets(buckets))),
+            apply_seconds: registered(&registry, Histogram::with_opts(apply.buckets(buckets))),
             rows: counters("rows_total", "Changed rows that the rule applied to.", &["rule"]),
             keys: counters("keys_total", "Keys and patterns that those rows gave.", &["rule"]),
             refreshes: counters("refreshes_total", "Values written.", &["rule"]),
             verdicts: counters("guard_verdicts_total", "Values judged by the guard.", &["rule", "verdict"]),
             evictions: counters("guard_evictions_total", "Values removed or mended by the guard.", &["rule"]),
             swept: counters("swept_keys_total", "Keys removed or mended by sweeps and patterns.", &["rule"]),
+            registry,
         }
     }
 
+    /// The series of each rule, in the plan's order.
+    pub fn of_rules(&self, plan: &Plan) -> Rc<[RuleMetrics]> {
+        plan.rules.iter().map(|rule| self.of_rule(&rule.name)).collect()
+    }
+
     pub fn of_rule(&self, name: &str) -> RuleMetrics {
-        for verdict in &["fresh", "stale", "unknown", "lease"] {
-            drop(self.verdict(name, verdict));
-        }
         RuleMetrics {
             rows: self.rows.with_label_values(&[name]),
             keys: self.keys.with_label_values(&[name]),
@@ -128,31 +143,26 @@ impl Metrics {
             evictions: self.evictions.with_label_values(&[name]),
             swept: self.swept.with_label_values(&[name]),
             broken: self.broken.with_label_values(&[name]),
+            verdicts: VERDICTS.map(|verdict| self.verdicts.with_label_values(&[name, verdict])),
         }
     }
 
-    pub fn verdict(&self, rule: &str, verdict: &str) -> IntCounter {
-        self.verdicts.with_label_values(&[rule, verdict])
+    /// In Prometheus's text format.
+    pub fn encode(&self) -> String {
+        TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
+    }
+}
+
+impl RuleMetrics {
+    pub fn count_verdict(&self, verdict: &Verdict) {
+        self.verdict(verdict.label()).inc();
     }
 
-    pub fn sweeps_by_rule(&self) -> HashMap<String, u64> {
-        let mut sums = HashMap::new();
-        for series in self.sweeps.collect().iter().flat_map(|family| family.get_metric()) {
-            let rule = series.get_label().iter().find(|label| label.name() == "rule").map_or("", |label| label.value());
-            *sums.entry(rule.into()).or_default() += series.get_counter().get_value() as u64;
-        }
-        sums
+    pub fn races_caught(&self) -> u64 {
+        self.verdict("stale").get()
     }
 
-    pub fn is_up(&self, side: &str) -> bool {
-        self.up.with_label_values(&[side]).get() == 1
-    }
-
-    pub fn set_up(&self, side: &str, up: bool) {
-        let gauge = self.up.with_label_values(&[side]);
-        if gauge.get() == 1 && !up {
-            self.reconnects.with_label_values(&[side]).inc();
-        }
-        gauge.set(up.into());
+    fn verdict(&self, label: &str) -> &IntCounter {
+        &self.verdicts[VERDICTS.iter().position(|known| *known == label).expect("every verdict is listed")]
     }
 }

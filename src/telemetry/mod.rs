@@ -1,135 +1,86 @@
-//! What goes wrong and what is being swept, for the log, the metrics and `/status` at once.
+//! What the daemon tells of itself: its metrics, its last errors, its sweeps and the state of its links.
+//!
+//! One [`Telemetry`] is made for each process, and is handed to whatever has something to report.
 
+mod errors;
 pub mod metrics;
+mod sweeps;
 
-use std::cell::{Cell, RefCell};
-use std::collections::{BTreeSet, VecDeque};
-use std::rc::{Rc, Weak};
-use std::time::{Duration, Instant, SystemTime};
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::SystemTime;
 
-use prometheus::IntCounter;
-use serde::{Deserialize, Serialize};
+use anyhow::Error;
 
-use self::metrics::METRICS;
-use crate::rules::{Plan, Sweep, Sweeps};
-use crate::template::printable;
+use self::errors::ErrorLog;
+pub use self::errors::ErrorReport;
+use self::metrics::Metrics;
+use self::sweeps::SweepLog;
+pub use self::sweeps::SweepReport;
+use crate::model::error::{Service, describe, failed_service};
 
-const MOST_ERRORS: usize = 20;
-/// An error that repeats is logged this rarely.
-const QUIET: Duration = Duration::from_secs(10);
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct ErrorReport {
-    pub at: String,
-    pub kind: String,
-    pub message: String,
+pub struct Telemetry {
+    pub metrics: Metrics,
+    pub sweeps: SweepLog,
+    errors: ErrorLog,
+    is_mysql_up: Cell<bool>,
+    is_redis_up: Cell<bool>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub struct SweepReport {
-    pub rule: String,
-    pub reason: String,
-    pub scanned: u64,
-    pub removed: u64,
-}
-
-impl SweepReport {
-    /// One for each template.
-    pub fn of(plan: &Plan, sweeps: &Sweeps) -> Vec<Self> {
-        let report = |(&id, sweep): (_, &Sweep)| Self {
-            rule: plan.target(id).rule.name.clone(),
-            reason: sweep.reason.label(),
-            scanned: 0,
-            removed: 0,
-        };
-        sweeps.0.iter().map(report).collect()
-    }
-}
-
-thread_local! {
-    static ERRORS: RefCell<VecDeque<(Instant, ErrorReport)>> = RefCell::default();
-    static SWEEPS: RefCell<Vec<Weak<RunningSweep>>> = RefCell::default();
-}
-
+/// In seconds since 1970.
 pub fn unix_time() -> f64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64()
 }
 
-pub fn report(kind: &str, message: &str) {
-    METRICS.errors.with_label_values(&[kind]).inc();
-    let message = printable(message.as_bytes());
-    ERRORS.with_borrow_mut(|errors| {
-        if errors.iter().any(|(logged, error)| error.message == message && logged.elapsed() < QUIET) {
+impl Telemetry {
+    pub fn new() -> Rc<Self> {
+        let metrics = Metrics::new();
+        Rc::new(Self {
+            sweeps: SweepLog::new(&metrics),
+            metrics,
+            errors: ErrorLog::default(),
+            is_mysql_up: Cell::new(false),
+            is_redis_up: Cell::new(false),
+        })
+    }
+
+    /// Counts an error, logs it and keeps it for `/status`.
+    pub fn report(&self, kind: &str, message: &str) {
+        self.metrics.errors.with_label_values(&[kind]).inc();
+        self.errors.add(kind, message);
+    }
+
+    /// Reports an error after which the same thing is tried again.
+    pub fn report_retry(&self, error: &Error) {
+        let service = failed_service(error).unwrap_or(Service::Mysql).label();
+        self.metrics.retries.with_label_values(&[service]).inc();
+        self.report(service, &describe(error));
+    }
+
+    /// The latest first.
+    pub fn errors(&self) -> Vec<ErrorReport> {
+        self.errors.latest()
+    }
+
+    fn link(&self, service: Service) -> &Cell<bool> {
+        match service {
+            Service::Mysql => &self.is_mysql_up,
+            Service::Redis => &self.is_redis_up,
+        }
+    }
+
+    pub fn is_up(&self, service: Service) -> bool {
+        self.link(service).get()
+    }
+
+    pub fn set_up(&self, service: Service, is_up: bool) {
+        let was_up = self.link(service).replace(is_up);
+        if was_up == is_up {
             return;
         }
-        tracing::error!(kind, "{message}");
-        errors.retain(|(_, error)| error.message != message);
-        errors.push_front((
-            Instant::now(),
-            ErrorReport { at: format!("{:.0}", jiff::Timestamp::now()), kind: kind.into(), message },
-        ));
-        errors.truncate(MOST_ERRORS);
-    });
-}
-
-/// The latest first.
-pub fn errors() -> Vec<ErrorReport> {
-    ERRORS.with_borrow(|errors| errors.iter().map(|(_, error)| error.clone()).collect())
-}
-
-/// The sweeps that are running.
-pub fn sweeps() -> Vec<SweepReport> {
-    let mut reports = Vec::new();
-    for sweep in SWEEPS.with_borrow(Clone::clone).iter().filter_map(Weak::upgrade) {
-        for (first, swept) in &sweep.templates {
-            reports.push(SweepReport {
-                scanned: sweep.scanned.get(),
-                removed: swept.get() - first.removed,
-                ..first.clone()
-            });
+        self.metrics.up.with_label_values(&[service.label()]).set(is_up.into());
+        if was_up {
+            self.metrics.reconnects.with_label_values(&[service.label()]).inc();
         }
-    }
-    reports
-}
-
-/// Shows a sweep's templates for as long as it lives.
-pub struct RunningSweep {
-    scanned: Cell<u64>,
-    /// Each with its rule's count of removals, as it was at the start and as it is.
-    templates: Vec<(SweepReport, IntCounter)>,
-}
-
-pub fn count_sweeps(plan: &Plan, sweeps: &Sweeps) {
-    let reports = SweepReport::of(plan, sweeps);
-    for (rule, reason) in reports.iter().map(|report| (&report.rule, &report.reason)).collect::<BTreeSet<_>>() {
-        METRICS.sweeps.with_label_values(&[rule, reason]).inc();
-        tracing::info!(rule, reason, "sweeping");
-    }
-}
-
-impl RunningSweep {
-    pub fn show(plan: &Plan, sweeps: &Sweeps) -> Rc<Self> {
-        let mut templates = Vec::new();
-        for (report, &id) in SweepReport::of(plan, sweeps).into_iter().zip(sweeps.0.keys()) {
-            let swept = plan.target(id).rule.metrics.swept.clone();
-            templates.push((SweepReport { removed: swept.get(), ..report }, swept));
-        }
-        METRICS.sweeps_running.add(templates.len() as i64);
-        let this = Rc::new(Self { scanned: Cell::new(0), templates });
-        SWEEPS.with_borrow_mut(|all| {
-            all.retain(|sweep| sweep.strong_count() > 0);
-            all.push(Rc::downgrade(&this));
-        });
-        this
-    }
-
-    pub fn count(&self, scanned: usize) {
-        self.scanned.set(self.scanned.get() + scanned as u64);
-    }
-}
-
-impl Drop for RunningSweep {
-    fn drop(&mut self) {
-        METRICS.sweeps_running.sub(self.templates.len() as i64);
     }
 }

@@ -8,8 +8,9 @@ use jiff::tz::TimeZone;
 
 use super::group::Group;
 use crate::model::{Row, Table, Value};
-use crate::mysql::{Db, rows};
-use crate::redis::Cache;
+use crate::mysql::Db;
+use crate::pipeline::ends::{CacheKey, KeyAccess, RowQueries};
+use crate::redis::Redis;
 use crate::value::Cached;
 use crate::value::judge::{Fields, Names, Verdict};
 
@@ -82,10 +83,10 @@ fn is_named(family: &Family, words: &[String]) -> bool {
         .any(|part| part.len() > 2 && words.iter().any(|word| word.trim_end_matches('s') == part.trim_end_matches('s')))
 }
 
-pub async fn guess(db: &Db, cache: &Cache, families: &[Family], group: Group) -> Result<Guess> {
+pub async fn guess(db: &Db, cache: &Redis, families: &[Family], group: Group) -> Result<Guess> {
     let tried: Vec<_> = group.keys.iter().step_by(group.keys.len().div_ceil(KEYS_TRIED)).collect();
     let natures = cache.natures(&tried.iter().map(|(key, _)| &key[..]).collect::<Vec<_>>()).await?;
-    let values = cache.read_slots(&tried.iter().map(|(key, _)| (&key[..], None)).collect::<Vec<_>>()).await?;
+    let values = cache.read(&tried.iter().map(|(key, _)| CacheKey::plain(key)).collect::<Vec<_>>()).await?;
     let (words, placeholders): (_, Vec<Vec<Value>>) = (
         words(&group),
         tried
@@ -180,8 +181,7 @@ async fn weigh(
     let mut rows: Vec<Row> = Vec::new();
     for table in family.tables.iter().take(SHARDS_TRIED) {
         rows.extend(
-            rows::matching(db, table, key, &placeholders.iter().map(Vec::as_slice).collect::<Vec<_>>(), &wanted)
-                .await?,
+            db.rows_matching(table, key, &placeholders.iter().map(Vec::as_slice).collect::<Vec<_>>(), &wanted).await?,
         );
     }
     let mut evidence = Evidence::default();

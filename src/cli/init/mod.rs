@@ -10,10 +10,11 @@ use anyhow::Result;
 pub use self::group::skeleton;
 use self::learn::Guess;
 use super::say;
-use crate::config::{List, MysqlUrl, RedisConfig, RedisUrl};
+use crate::config::{List, MysqlConfig, MysqlUrl, RedisConfig, RedisUrl};
 use crate::model::error::NeedsPerson;
-use crate::mysql::{Db, schema};
-use crate::redis::{Cache, Locator};
+use crate::mysql::{Connector, schema};
+use crate::redis::{Locator, Redis};
+use crate::telemetry::Telemetry;
 use crate::template::printable;
 
 const KEYS_SAMPLED: usize = 50_000;
@@ -62,8 +63,14 @@ pub async fn run(options: Options) -> Result<()> {
     // Parsed here, since clap would quote a faulty URL with its password.
     let mysql: MysqlUrl = options.mysql.parse().unwrap_or_else(|why| refuse("--mysql", why));
     let redis: RedisUrl = options.redis.parse().unwrap_or_else(|why| refuse("--redis", why));
-    let db = Db::connect(&mysql, None).await?;
-    let cache = Cache::connect(&Locator::new(&RedisConfig { url: List(vec![redis.clone()]), sentinel: None })).await?;
+    let source = MysqlConfig {
+        url: List(vec![mysql.clone()]),
+        replicas: List::default(),
+        time_zone: None,
+        ignore_statements: List::default(),
+    };
+    let db = Connector::new(&source, &Telemetry::new()).connect(&mysql).await?;
+    let cache = Redis::connect(&Locator::new(&RedisConfig { url: List(vec![redis.clone()]), sentinel: None })).await?;
     let tables = schema::all_tables(&db, MOST_TABLES).await?;
     let (families, mut guesses) = (learn::families(&tables), Vec::new());
     for group in group::groups(cache.sample(KEYS_SAMPLED).await?).into_iter().take(MOST_GROUPS) {

@@ -1,198 +1,163 @@
-//! Reads the log into batches of work.
+//! Reads the binlog, and tells a sink what changed.
 //!
-//! Every event either gives its keys, is known to change no row, or sweeps. A batch's position is past a transaction
-//! only if all of that transaction's work is in it or in an earlier one. After a lost connection the reader goes on
-//! from its last whole transaction, once it has verified that the log is still the same; if it isn't, or the server
-//! is another, the error goes to the caller.
+//! Every event is either passed on, known to change no row, or reported as unreadable. After a lost connection the
+//! reader goes on from its last whole transaction, once it has verified that the log is still the same. If it isn't,
+//! or the server is another, the error goes to the caller.
 
 mod range;
 mod statements;
+mod tables;
 
-use std::cell::RefCell;
-use std::rc::Rc;
-
-use anyhow::{Context, Result, bail};
-use foldhash::{HashMap, HashSet};
+use anyhow::{Result, bail};
+use foldhash::HashMap;
 
 use self::range::Stage;
-pub use self::range::{Range, Until};
-use super::binlog::event::{Event, EventParser, Header};
+use self::tables::MappedTables;
+use super::binlog::event::{Event, EventParser, Header, TransactionStart};
 use super::binlog::inflate::Inflater;
 use super::binlog::progress::Progress;
 use super::db::PATIENCE;
-use super::dump::{CANNOT_SEND, Dump};
-use super::{Db, log, schema};
-use crate::model::error::{LogLost, Malformed, SourceChanged, describe, is_mysql, mysql_code, needs_person};
-use crate::model::{Charset, Point, Position, ReadCommits};
-use crate::pipeline::mapper::Mapper;
+use super::dump::Dump;
+use super::error::{CANNOT_SEND, mysql_code};
+use super::{Db, log};
+use crate::model::error::classify;
+use crate::model::error::{ErrorKind, LogLost, Malformed, Service, SourceChanged, describe, is_mysql};
+use crate::model::{Charset, Point, Position};
+use crate::pipeline::ends::{LogEvent, LogProgress, LogRange, LogSink};
 use crate::pipeline::retry::Retry;
-use crate::rules::{Catalog, Work};
-use crate::telemetry::metrics::METRICS;
-use crate::telemetry::{report, unix_time};
+use crate::telemetry::unix_time;
 
-/// A batch is sent when it has this much work, or sooner, when nothing more has arrived.
-const BATCH_BYTES: usize = 64 << 10;
-
-pub struct Batch {
-    pub work: Work,
-    pub reach: ReadCommits,
-    /// The place after the last event read.
-    pub at: Point,
-    /// The place after the last whole transaction.
-    pub head: Position,
-    /// XA transactions that ended in it, whose rows lie further back.
-    pub finished_xa: Vec<String>,
-    /// When the first change in it was committed, in seconds since 1970 by our clock.
-    pub committed: f64,
-    /// All that was committed before this time has been read.
-    pub read_until: f64,
-    /// Where the last DDL on a tracked table ended.
-    pub last_ddl: Point,
-}
-
-pub struct Reader<'a> {
+pub struct Reader<'a, K: LogSink> {
     db: &'a Db,
+    sink: &'a mut K,
     /// Without one, the reader follows the log for ever.
-    range: Option<Range>,
+    range: Option<LogRange>,
     stage: Stage,
     progress: Progress,
-    mapper: Mapper,
+    tables: MappedTables<K::Binding>,
     inflater: Option<Inflater>,
     /// The XA transaction being prepared.
     xid: String,
     collations: HashMap<u16, Charset>,
-    last_ddl: Point,
-    /// By the server's clock: the latest commit, and the first in the batch.
+    /// The time of the latest commit, by our clock.
     commit_time: f64,
-    batch_time: f64,
     heard_heartbeat: bool,
-    /// Rules that are further on than the reader's start, each with its place. The nearest is last.
-    rules_ahead: Vec<(Point, usize)>,
 }
 
-impl<'a> Reader<'a> {
-    pub fn new(db: &'a Db, catalog: Rc<RefCell<Catalog>>, from: Position, range: Option<Range>) -> Self {
-        let mut mapper = Mapper::new(catalog, &from);
-        mapper.counts = range.as_ref().is_none_or(|range| range.counts);
+impl<'a, K: LogSink> Reader<'a, K> {
+    pub fn new(db: &'a Db, from: Position, range: Option<LogRange>, sink: &'a mut K) -> Self {
         Self {
             db,
-            stage: range.as_ref().map_or(Stage::Within, Range::first_stage),
+            sink,
+            stage: Stage::first(range.as_ref()),
             range,
             progress: Progress::new(db.server.id.clone(), from),
-            mapper,
+            tables: MappedTables::new(),
             inflater: None,
             xid: String::new(),
             collations: HashMap::default(),
-            last_ddl: Point::default(),
             commit_time: 0.0,
-            batch_time: 0.0,
             heard_heartbeat: false,
-            rules_ahead: Vec::new(),
         }
     }
 
-    /// Gives no work for each of these rules, by its index, before its place in the log.
-    pub fn passing_over(mut self, mut rules_ahead: Vec<(Point, usize)>) -> Self {
-        rules_ahead.sort_unstable_by(|a, b| b.cmp(a));
-        self.rules_ahead = rules_ahead;
-        self
-    }
-
-    /// Hands batches to `sink` until the range ends.
-    pub async fn run(mut self, mut sink: impl AsyncFnMut(Batch) -> Result<()>) -> Result<()> {
-        let (mut retry, mut failures) = (Retry::default(), 0);
+    /// Returns when the range ends.
+    pub async fn run(mut self) -> Result<()> {
+        let mut retry = Retry::default();
+        let mut failures = 0;
         loop {
             let before = self.progress.position();
-            let Err(error) = self.connect_and_read(failures, &mut sink).await else { return Ok(()) };
+            let Err(error) = self.connect_and_read(failures).await else { return Ok(()) };
             self.progress.rewind();
             let got_on = self.progress.position() != before || self.heard_heartbeat;
             if mysql_code(&error) == Some(CANNOT_SEND) && !got_on {
                 bail!(LogLost(describe(&error)));
             }
-            if !is_mysql(&error) || error.is::<LogLost>() || needs_person(&error) {
+            if !is_mysql(&error) || !matches!(classify(&error), ErrorKind::Transient | ErrorKind::TimedOut) {
                 return Err(error);
             }
-            (retry, failures) = if got_on { (Retry::default(), 0) } else { (retry, failures + 1) };
-            if self.range.is_none() {
-                METRICS.set_up("mysql", false);
+            if got_on {
+                retry = Retry::default();
+                failures = 0;
+            } else {
+                failures += 1;
             }
+            self.set_link_up(false);
             self.db.drop_connections();
-            retry.after(&error).await;
+            self.db.telemetry().report_retry(&error);
+            retry.pause().await;
         }
     }
 
-    async fn connect_and_read(&mut self, failures: u32, sink: &mut impl AsyncFnMut(Batch) -> Result<()>) -> Result<()> {
+    /// Only the stream that follows the log speaks for the link to MySQL.
+    fn set_link_up(&self, is_up: bool) {
+        if self.range.is_none() {
+            self.db.telemetry().set_up(Service::Mysql, is_up);
+        }
+    }
+
+    async fn connect_and_read(&mut self, failures: u32) -> Result<()> {
+        let db = self.db;
         self.heard_heartbeat = false;
-        let (db, position, end) = (self.db, self.progress.position(), log::end(self.db).await?);
+        let position = self.progress.position();
+        let end = log::end(db).await?;
         if !position.file.is_empty() {
             log::verify(db, &position, &end).await?;
         }
         self.progress.expect(&end);
-        let from = log::dump_from(&position, &end)?;
-        let (mut dump, mut parser) = (Dump::open(db, from).await.with_context(|| db.side())?, EventParser::default());
+        let mut dump = Dump::open(db, log::dump_from(&position, &end)?).await.map_err(|error| db.failure(error))?;
+        let mut parser = EventParser::default();
         // MariaDB is silent while it searches a large file for a GTID.
         let mut patience = PATIENCE * (1 + failures.min(2));
         loop {
-            METRICS.binlog_bytes.inc_by(dump.fill(patience).await.with_context(|| db.side())? as u64);
-            if self.range.is_none() {
-                METRICS.set_up("mysql", true);
-            }
-            while let Some(raw) = dump.next_event().with_context(|| db.side())? {
-                let header = Header::read(raw).with_context(|| db.side())?;
+            let received = dump.fill(patience).await.map_err(|error| db.failure(error))?;
+            db.telemetry().metrics.binlog_bytes.inc_by(received as u64);
+            self.set_link_up(true);
+            while let Some(raw) = dump.next_event().map_err(|error| db.failure(error))? {
+                let header = Header::read(raw).map_err(|error| db.failure(error))?;
                 let event = parser.parse(&header, raw);
-                if self.rules_ahead.last().is_some_and(|&(place, _)| self.has_reached(place, &header)) {
-                    sink(self.batch()).await?;
-                    let reached = self.rules_ahead.partition_point(|&(place, _)| !self.has_reached(place, &header));
-                    self.rules_ahead.truncate(reached);
+                while self.sink.next_boundary().is_some_and(|boundary| self.may_lie_past(boundary, &header)) {
+                    self.flush().await?;
+                    self.sink.pass_boundary();
                 }
                 match event.and_then(|event| self.take_quickly(&header, event, true)) {
                     Ok(None) => {}
-                    Ok(Some(Event::Payload(payload))) => self.take_payload(payload, sink).await?,
+                    Ok(Some(Event::Payload(payload))) => self.take_payload(payload).await?,
                     Ok(Some(event)) => self.take_slowly(&header, event).await?,
                     Err(malformed) => self.give_up(malformed),
                 }
                 self.progress.settle(&header, raw);
                 if let Some(range) = &self.range {
-                    self.stage = range.after_event(self.stage, &self.progress);
+                    self.stage = self.stage.after_event(range, &self.progress);
                     if self.stage == Stage::Done {
-                        return sink(self.batch()).await;
+                        return self.flush().await;
                     }
                 }
-                if self.mapper.work.size() >= BATCH_BYTES {
-                    sink(self.batch()).await?;
+                if self.sink.is_full() {
+                    self.flush().await?;
                 }
             }
             if self.heard_heartbeat || self.progress.position() != position {
                 patience = PATIENCE;
             }
-            sink(self.batch()).await?;
+            self.flush().await?;
         }
     }
 
     /// Whether the event with this header may lie past a place. A stream by GTID can jump over the place itself.
-    fn has_reached(&self, place: Point, header: &Header) -> bool {
+    fn may_lie_past(&self, place: Point, header: &Header) -> bool {
         let at = self.progress.at();
         at >= place || (at.file == place.file && u64::from(header.end) > place.offset)
     }
 
-    fn batch(&mut self) -> Batch {
-        if !self.rules_ahead.is_empty() {
-            let plan = self.mapper.catalog.borrow().plan.clone();
-            let ahead: HashSet<_> = self.rules_ahead.iter().map(|&(_, rule)| rule).collect();
-            self.mapper.work.remove(|target| ahead.contains(&plan.target(target).rule.index));
-        }
-        let (head, now) = (Position { open_xa: self.mapper.open_xa(), ..self.progress.position() }, unix_time());
-        let ours = |time: f64| (time - self.db.skew).min(now);
-        Batch {
-            work: std::mem::take(&mut self.mapper.work),
-            reach: self.progress.reach(),
+    async fn flush(&mut self) -> Result<()> {
+        let progress = LogProgress {
+            commits: self.progress.reach(),
             at: self.progress.at(),
-            finished_xa: std::mem::take(&mut self.mapper.finished_xa),
-            head,
-            committed: ours(self.batch_time),
-            read_until: ours(self.commit_time),
-            last_ddl: self.last_ddl,
-        }
+            head: self.progress.position(),
+            read_until: self.commit_time.min(unix_time()),
+        };
+        self.sink.flush(progress).await
     }
 
     /// Deals with the events of an ordinary transaction, and hands back those that may need the server.
@@ -207,28 +172,15 @@ impl<'a> Reader<'a> {
             self.progress.advance(header);
         }
         match event {
-            Event::Start(start) => {
-                // Where the log has only seconds, the commit was within that second.
-                self.commit_time =
-                    start.committed.map_or(f64::from(header.timestamp) + 1.0, |micros| micros as f64 / 1e6);
-                if self.mapper.work.is_empty() {
-                    self.batch_time = self.commit_time;
-                }
-                if let Some(range) = &self.range {
-                    self.stage =
-                        range.at_transaction(self.stage, self.commit_time - self.db.skew, start.committed.is_some());
-                }
-                self.mapper.begin_transaction();
-                if start.xa && self.stage == Stage::Within {
-                    self.mapper.xa_start();
-                }
-                self.progress.start(start);
-            }
+            Event::Start(start) => self.begin(header, start),
             Event::Query(query) if query.text == b"BEGIN" => self.progress.begin(),
-            Event::TableMap { id, body } if self.stage != Stage::Within || self.mapper.knows(id, body) => {}
-            Event::Rows(rows) if self.stage == Stage::Within => self.mapper.map_rows(rows)?,
+            Event::TableMap { id, body } if self.stage != Stage::Within || self.tables.knows(id, body) => {}
+            Event::Rows(rows) if self.stage == Stage::Within => self.tables.read_rows(rows, self.sink)?,
             Event::Commit | Event::XaPrepare { one_phase: true } => self.commit(),
-            Event::Heartbeat { .. } => (self.heard_heartbeat, self.commit_time) = (true, unix_time() + self.db.skew),
+            Event::Heartbeat { .. } => {
+                self.heard_heartbeat = true;
+                self.commit_time = unix_time();
+            }
             Event::Rows(_) | Event::Harmless => {}
             other => return Ok(Some(other)),
         }
@@ -236,31 +188,45 @@ impl<'a> Reader<'a> {
     }
 
     #[inline]
+    fn begin(&mut self, header: &Header, start: TransactionStart) {
+        // Where the log has only seconds, the commit was before the end of that second.
+        let logged_time = start.committed.map_or(f64::from(header.timestamp) + 1.0, |micros| micros as f64 / 1e6);
+        self.commit_time = logged_time - self.db.skew;
+        if let Some(range) = &self.range {
+            self.stage = self.stage.at_transaction(range, self.commit_time, start.committed.is_some());
+        }
+        self.tables.limit();
+        self.sink.event(LogEvent::Begin { committed: self.commit_time });
+        if start.xa && self.stage == Stage::Within {
+            self.sink.event(LogEvent::XaStart);
+        }
+        self.progress.start(start);
+    }
+
+    #[inline]
     fn commit(&mut self) {
-        self.mapper.commit();
+        self.sink.event(LogEvent::Commit);
         self.progress.end_transaction();
     }
 
     async fn take_slowly(&mut self, header: &Header, event: Event<'_>) -> Result<()> {
         match event {
+            // The server makes up the first event of a stream, and signs it with its own id.
             Event::Rotate { .. }
                 if header.end == 0 && header.server_id.to_string() != self.db.server.setting("server_id") =>
             {
                 bail!(SourceChanged)
             }
             Event::Rotate { file, offset } => self.progress.rotate(file, offset),
-            Event::Format => self.mapper.forget_tables(),
-            Event::TableMap { id, body } => match self.mapper.map_table(id, body, false) {
-                Ok(None) => {}
-                Ok(Some(name)) => {
-                    schema::load(self.db, &self.mapper.catalog.clone(), vec![name]).await?;
-                    self.mapper.map_table(id, body, true)?;
+            Event::Format => self.tables.forget(),
+            Event::TableMap { id, body } => {
+                if let Err(error) = self.tables.add(self.db, self.sink, id, body).await {
+                    self.give_up(error.downcast()?);
                 }
-                Err(malformed) => self.give_up(malformed),
-            },
+            }
             Event::Query(query) => self.take_statement(&query).await?,
             Event::XaPrepare { .. } => {
-                self.mapper.xa_prepare(std::mem::take(&mut self.xid));
+                self.sink.event(LogEvent::XaPrepare { xid: &std::mem::take(&mut self.xid) });
                 self.progress.end_transaction();
             }
             _ => self.give_up(Malformed("a compressed transaction holds another")),
@@ -268,8 +234,10 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    async fn take_payload(&mut self, payload: &[u8], sink: &mut impl AsyncFnMut(Batch) -> Result<()>) -> Result<()> {
-        let (mut inflater, mut parser) = (self.inflater.take().unwrap_or_default(), EventParser::default());
+    /// Reads a transaction that the server has compressed as a whole.
+    async fn take_payload(&mut self, payload: &[u8]) -> Result<()> {
+        let mut inflater = self.inflater.take().unwrap_or_default();
+        let mut parser = EventParser::default();
         let taking = async {
             let mut events = inflater.open(payload)?;
             while let Some(raw) = events.next_event()? {
@@ -277,8 +245,8 @@ impl<'a> Reader<'a> {
                 if let Some(event) = self.take_quickly(&header, parser.parse(&header, raw)?, false)? {
                     self.take_slowly(&header, event).await?;
                 }
-                if self.mapper.work.size() >= BATCH_BYTES {
-                    sink(self.batch()).await?;
+                if self.sink.is_full() {
+                    self.flush().await?;
                 }
             }
             anyhow::Ok(())
@@ -294,8 +262,9 @@ impl<'a> Reader<'a> {
     #[cold]
     fn give_up(&mut self, why: Malformed) {
         if self.stage == Stage::Within {
-            report("event", &format!("near {}, {why}; every rule is swept", self.progress.position()));
-            self.mapper.give_up_on_transaction();
+            let message = format!("near {}, {why}; every rule is swept", self.progress.position());
+            self.db.telemetry().report("event", &message);
+            self.sink.event(LogEvent::Unreadable);
         }
     }
 }

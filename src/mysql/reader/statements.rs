@@ -1,26 +1,24 @@
 //! The statements in the log: the ends of transactions, XA, DDL, and writes that logged no rows.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
 
 use super::Reader;
 use super::range::Stage;
+use crate::model::Charset;
 use crate::model::error::Malformed;
-use crate::model::{Charset, TableChange, TableName};
 use crate::mysql::binlog::event::Query;
 use crate::mysql::binlog::inflate;
+use crate::mysql::charsets;
 use crate::mysql::ddl::{Statement, classify};
-use crate::mysql::{charsets, schema, selects};
-use crate::rules::Reason;
-use crate::rules::catalog::ddl;
+use crate::pipeline::ends::{Ddl, DdlScope, LogEvent, LogSink};
 use crate::sql::token::Dialect;
 
-impl Reader<'_> {
+impl<K: LogSink> Reader<'_, K> {
     pub(super) async fn take_statement(&mut self, query: &Query<'_>) -> Result<()> {
-        let catalog = self.mapper.catalog.clone();
-        let statement =
-            self.classify(query).await.or_else(|error| error.downcast().map(|_: Malformed| Statement::Unknown))?;
+        let statement = match self.classify(query).await {
+            Err(error) if error.is::<Malformed>() => Statement::Unknown,
+            statement => statement?,
+        };
         let within = self.stage == Stage::Within;
         match statement {
             Statement::Begin => self.progress.begin(),
@@ -28,37 +26,16 @@ impl Reader<'_> {
             Statement::XaStart => {
                 self.progress.begin();
                 if within {
-                    self.mapper.xa_start();
+                    self.sink.event(LogEvent::XaStart);
                 }
             }
             Statement::XaEnd(xid) => self.xid = xid,
-            Statement::XaCommit(xid) => self.mapper.xa_finish(&xid, within),
-            Statement::XaRollback(xid) => self.mapper.xa_finish(&xid, false),
-            Statement::Ddl(changes) => self.take_ddl(changes).await?,
-            Statement::DropDatabase(name) => {
-                let changes = {
-                    let catalog = catalog.borrow();
-                    let database = catalog.normal(TableName::new(&name, "")).database;
-                    // Tables that a wildcard matched may be gone before they were ever read.
-                    let rules = catalog.rules_in(&database).filter(|_| within);
-                    rules.for_each(|rule| self.mapper.sweeps().add_all(rule.targets.clone(), Reason::Ddl));
-                    catalog
-                        .names()
-                        .iter()
-                        .filter(|name| name.database == database)
-                        .cloned()
-                        .map(TableChange::replaced)
-                        .collect()
-                };
-                self.take_ddl(changes).await?;
-            }
-            Statement::Write(table) => {
-                let catalog = catalog.borrow();
-                if within && !table.is_some_and(|table| catalog.is_ignored(&catalog.normal(table))) {
-                    self.mapper.sweep_everything(Reason::Statement);
-                }
-            }
-            Statement::Harmless => {}
+            Statement::XaCommit(xid) => self.sink.event(LogEvent::XaFinish { xid: &xid, commits: within }),
+            Statement::XaRollback(xid) => self.sink.event(LogEvent::XaFinish { xid: &xid, commits: false }),
+            Statement::Ddl(changes) => self.take_ddl(DdlScope::Tables(changes)).await?,
+            Statement::DropDatabase(name) => self.take_ddl(DdlScope::DroppedDatabase(name)).await?,
+            Statement::Write(table) if within => self.sink.event(LogEvent::UnloggedRows { table }),
+            Statement::Write(_) | Statement::Harmless => {}
             // Its text isn't shown, since it may hold row data or a password.
             Statement::Unknown => self.give_up(Malformed("a statement is of an unknown kind")),
         }
@@ -88,54 +65,14 @@ impl Reader<'_> {
         Ok(classify(&String::from_utf8_lossy(text), &String::from_utf8_lossy(query.database), Dialect::of(sql_mode)))
     }
 
-    async fn take_ddl(&mut self, mut changes: Vec<TableChange>) -> Result<()> {
-        let catalog = self.mapper.catalog.clone();
-        changes.iter_mut().for_each(|change| change.table = catalog.borrow().normal(change.table.clone()));
-        changes.retain(|change| catalog.borrow().is_tracked(&change.table));
-        match self.stage {
-            Stage::Within => {}
-            // Past the range, all that matters is whether its rows were read by the right schema.
-            Stage::After => {
-                changes.retain(|change| change.layout || change.unlinked);
-                let bare = |change: &TableChange| TableChange {
-                    layout: true,
-                    unlinked: change.unlinked,
-                    ..TableChange::harmless(change.table.clone())
-                };
-                changes = changes.iter().map(bare).collect();
-            }
-            Stage::Before | Stage::Done => changes.clear(),
-        }
-        // A child's foreign keys follow the names of its parent and of the parent's columns.
-        let parents = changes.iter().filter(|change| change.layout);
-        let children: Vec<_> =
-            parents.flat_map(|change| catalog.borrow().children(&change.table).cloned().collect::<Vec<_>>()).collect();
-        changes.extend(children.into_iter().map(TableChange::harmless));
-        for change in &changes {
-            let reread = schema::reread(self.db, &change.table).await?;
-            let parents =
-                ddl::apply(&mut catalog.borrow_mut(), change, self.progress.at(), reread, self.mapper.sweeps());
-            self.mapper.forget_tables();
-            self.last_ddl = self.progress.at();
-            schema::load(self.db, &catalog, parents).await?;
-        }
-        if self.stage == Stage::Within {
-            self.prepare_selects(&changes).await?;
-        }
-        Ok(())
-    }
-
-    /// Analyses again the SQL of the rules that these tables concern.
-    async fn prepare_selects(&mut self, changes: &[TableChange]) -> Result<()> {
-        let catalog = self.mapper.catalog.clone();
-        let concerned = changes.iter().flat_map(|change| catalog.borrow().rules_concerned(&change.table));
-        let rules: BTreeMap<_, _> = concerned.filter(|rule| rule.has_sql()).map(|rule| (rule.index, rule)).collect();
-        for rule in rules.values() {
-            let was_broken = !catalog.borrow().problems(rule).is_empty();
-            selects::prepare(self.db, &catalog, rule).await?;
-            if was_broken && rule.effect.keeps_every_row() && catalog.borrow().problems(rule).is_empty() {
-                self.mapper.sweeps().add_all(rule.targets.clone(), Reason::Ddl);
-            }
+    async fn take_ddl(&mut self, scope: DdlScope) -> Result<()> {
+        let is_past_range = match self.stage {
+            Stage::Within => false,
+            Stage::After => true,
+            Stage::Before | Stage::Done => return Ok(()),
+        };
+        if self.sink.ddl(Ddl { scope, at: self.progress.at(), is_past_range }).await? {
+            self.tables.forget();
         }
         Ok(())
     }

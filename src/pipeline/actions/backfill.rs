@@ -10,12 +10,12 @@ use anyhow::{Result, bail};
 use foldhash::HashSet;
 use futures_util::{Stream, TryStreamExt, stream};
 
-use super::{Actions, Mode, OnWrite, Source};
+use super::{Actions, Mode, OnWrite};
 use crate::model::{Change, Row, Table, Value};
-use crate::mysql::rows;
-use crate::mysql::walk::Walk;
+use crate::pipeline::Database;
+use crate::pipeline::ends::{Cache, Outcome, RowPage, Source, TableWalk};
 use crate::pipeline::pace::Pace;
-use crate::redis::{Outcome, Write};
+use crate::pipeline::rule_cache::ValueWrite;
 use crate::rules::{Item, Items, Origin, Rule, Target, Work, meets};
 use crate::template::copying;
 use crate::value::Cached;
@@ -27,9 +27,8 @@ const ROWS_PER_CHUNK: usize = 1000;
 const CHUNKS_AT_ONCE: usize = 4;
 
 pub struct TableBackfill {
-    pub table: Rc<Table>,
     pub rules: Vec<Rc<Rule>>,
-    walk: Walk,
+    pub walk: TableWalk,
     most_rows: usize,
 }
 
@@ -40,17 +39,17 @@ pub struct Chunk {
     pub cursor: Vec<Value>,
 }
 
-impl Source {
+impl<S: Source> Database<S> {
     /// The columns that a rule needs of each row.
     pub fn columns_for(&self, rule: &Rule, table: &Table) -> Vec<usize> {
-        let names = match self.catalog.borrow().lookup_of(rule) {
+        let names = match self.catalog().lookup_of(rule) {
             Some(lookup) => lookup.inputs(),
             None => self.plan.targets_of(rule).iter().flat_map(|target| target.template.columns.clone()).collect(),
         };
         names.iter().filter_map(|name| table.find(name)).chain(rule.value_columns(table)).collect()
     }
 
-    pub fn job(
+    pub fn backfill_of(
         &self,
         table: Rc<Table>,
         rules: Vec<Rc<Rule>>,
@@ -58,15 +57,14 @@ impl Source {
         most_rows: usize,
     ) -> Result<TableBackfill> {
         let wanted: Vec<_> = rules.iter().flat_map(|rule| self.columns_for(rule, &table)).collect();
-        let walk = Walk::new(&table, &wanted, filter, self.catalog.borrow().server.zone.clone())?;
-        Ok(TableBackfill { walk, table, rules, most_rows })
+        Ok(TableBackfill { walk: TableWalk::new(table, wanted, filter)?, rules, most_rows })
     }
 
     /// Chunks grow until they hold about the same number of bytes, whatever the rows' size.
     pub fn chunks(&self, job: &TableBackfill, after: Option<Vec<Value>>) -> impl Stream<Item = Result<Chunk>> {
         stream::try_unfold((after, job.most_rows.min(16)), move |(after, count)| async move {
-            let rows = job.walk.after(&self.db, after.as_deref(), count).await?;
-            let Some(cursor) = rows.last().map(|last| job.walk.cursor(last)) else { return Ok(None) };
+            let page = self.source.rows_after(&job.walk, after.as_deref(), count).await?;
+            let Some(RowPage { rows, cursor }) = page else { return Ok(None) };
             let bytes: usize =
                 rows.iter().flat_map(|row| &row.values).map(|value| 8 + value.as_ref().map_or(0, Vec::len)).sum();
             let next = (rows.len() * BYTES_PER_CHUNK / bytes).clamp(1, job.most_rows.min(4 * count));
@@ -83,7 +81,7 @@ impl Source {
     /// `added` hears of each key's row.
     pub fn add_keys<'r>(&self, rule: &Rule, rows: &[&'r Row], work: &mut Work, mut added: impl FnMut(&'r Row)) {
         let Some(table) = rows.first().map(|row| &row.table) else { return };
-        let catalog = self.catalog.borrow();
+        let catalog = self.catalog();
         let id = catalog.entry(&table.name).map(|entry| entry.id);
         let origin = |target| Origin { target, table: id, change: Change::Insert };
         if rule.lookup.is_some() {
@@ -110,16 +108,19 @@ impl Source {
     }
 
     /// One for each of the rule's tables that has a primary key.
-    pub fn jobs_of(&self, rule: &Rc<Rule>) -> Vec<TableBackfill> {
-        let tables: Vec<_> = self.catalog.borrow().tables_of(rule).cloned().collect();
-        tables.into_iter().filter_map(|table| self.job(table, vec![rule.clone()], None, ROWS_PER_CHUNK).ok()).collect()
+    pub fn backfills_of(&self, rule: &Rc<Rule>) -> Vec<TableBackfill> {
+        let tables: Vec<_> = self.catalog().tables_of(rule).cloned().collect();
+        tables
+            .into_iter()
+            .filter_map(|table| self.backfill_of(table, vec![rule.clone()], None, ROWS_PER_CHUNK).ok())
+            .collect()
     }
 
     /// Hands `visit` the key that each row gives a template, a batch at a time.
     pub async fn keys_of_rows(&self, target: &Target, mut visit: impl AsyncFnMut(Items) -> Result<()>) -> Result<()> {
         /// A table with no primary key can be read only in one statement.
         const MOST_ROWS_AT_ONCE: usize = 100_000;
-        let tables: Vec<_> = self.catalog.borrow().tables_of(&target.rule).cloned().collect();
+        let tables: Vec<_> = self.catalog().tables_of(&target.rule).cloned().collect();
         for table in tables {
             let Some(columns) = table.find_all(&target.template.columns) else { continue };
             let keys_of = |rows: &[Row]| {
@@ -129,12 +130,11 @@ impl Source {
                 }
                 keys
             };
-            let zone = self.catalog.borrow().server.zone.clone();
-            let Ok(walk) = Walk::new(&table, &columns, None, zone) else {
-                visit(keys_of(&rows::some(&self.db, &table, &columns, MOST_ROWS_AT_ONCE).await?)).await?;
+            let Ok(walk) = TableWalk::new(table.clone(), columns.clone(), None) else {
+                visit(keys_of(&self.source.any_rows(&table, &columns, MOST_ROWS_AT_ONCE).await?)).await?;
                 continue;
             };
-            let job = TableBackfill { table, rules: Vec::new(), walk, most_rows: 10 * ROWS_PER_CHUNK };
+            let job = TableBackfill { rules: Vec::new(), walk, most_rows: 10 * ROWS_PER_CHUNK };
             let mut chunks = std::pin::pin!(self.chunks(&job, None));
             while let Some(chunk) = chunks.try_next().await? {
                 visit(keys_of(&chunk.rows)).await?;
@@ -144,7 +144,7 @@ impl Source {
     }
 }
 
-impl Actions {
+impl<S: Source, C: Cache> Actions<S, C> {
     /// Tells `done` of each chunk in order, until it says `false`. Patterns, sweeps, and mirrored keys that couldn't be
     /// written are added to `left`.
     pub async fn backfill(
@@ -157,7 +157,7 @@ impl Actions {
     ) -> Result<()> {
         let (left, goes_on) = (RefCell::new(left), std::cell::Cell::new(true));
         // Chunks that are under way are finished, since only then are they mended.
-        let chunks = self.source.chunks(job, after).try_take_while(|_| std::future::ready(Ok(goes_on.get())));
+        let chunks = self.database.chunks(job, after).try_take_while(|_| std::future::ready(Ok(goes_on.get())));
         let filling = chunks.map_ok(|chunk| async { self.fill(job, &chunk, &left, on_write).await.map(|()| chunk) });
         let mut filled = std::pin::pin!(filling.try_buffered(CHUNKS_AT_ONCE));
         while let Some(chunk) = filled.try_next().await? {
@@ -174,8 +174,8 @@ impl Actions {
         on_write: OnWrite<'_>,
         walked: impl Fn(usize),
     ) -> Result<()> {
-        let mut pace = Pace::new(self.source.config.sweep.rate);
-        for job in self.source.jobs_of(rule) {
+        let mut pace = Pace::new(self.database.config.sweep.rate);
+        for job in self.database.backfills_of(rule) {
             let paced = async |chunk: &Chunk| {
                 walked(chunk.rows.len());
                 pace.after(chunk.rows.len()).await;
@@ -197,7 +197,7 @@ impl Actions {
         let mut creators = Vec::new();
         for rule in &job.rules {
             if !rule.effect.writes_values() || rule.lookup.is_some() {
-                self.source.work_for(rule, &chunk.rows, &mut work);
+                self.database.work_for(rule, &chunk.rows, &mut work);
                 continue;
             }
             let is_live = |row: &&Row| meets(&rule.when, row) == Some(true) && meets(&rule.exists, row) == Some(true);
@@ -207,25 +207,26 @@ impl Actions {
             self.add_if_cached(rule, &others, &mut work).await?;
             match rule.effect.writing() {
                 Some(writing) => {
-                    if self.create(rule, writing.format, &job.table, &live, &mut work).await? {
+                    if self.create(rule, writing.format, &job.walk.table, &live, &mut work).await? {
                         creators.push(rule);
                     }
                 }
-                None => self.source.add_keys(rule, &live, &mut work, |_| ()),
+                None => self.database.add_keys(rule, &live, &mut work, |_| ()),
             }
         }
         self.finish(&work, left, on_write).await?;
-        self.source.look_up(&work.lookups, async |found| self.finish(&found, left, on_write).await).await?;
+        self.database.look_up(&work.lookups, async |found| self.finish(&found, left, on_write).await).await?;
         if creators.is_empty() {
             return Ok(());
         }
-        let again = job.walk.after(&self.source.db, chunk.after.as_deref(), chunk.rows.len()).await?;
+        let again = self.database.source.rows_after(&job.walk, chunk.after.as_deref(), chunk.rows.len()).await?;
+        let again = again.map(|page| page.rows).unwrap_or_default();
         if !again.iter().map(|row| &row.values).eq(chunk.rows.iter().map(|row| &row.values)) {
             let unchanged: HashSet<_> = again.iter().map(|row| &row.values).collect();
             let rows: Vec<_> = chunk.rows.iter().filter(|row| !unchanged.contains(&row.values)).cloned().collect();
             let mut changed = Work::default();
             for rule in creators {
-                self.source.work_for(rule, &rows, &mut changed);
+                self.database.work_for(rule, &rows, &mut changed);
             }
             let failed = self.refresh(&changed.refreshes, Mode::Mend, on_write).await?;
             left.borrow_mut().refreshes.extend(failed.iter());
@@ -235,9 +236,9 @@ impl Actions {
 
     async fn add_if_cached(&self, rule: &Rule, rows: &[&Row], work: &mut Work) -> Result<()> {
         let mut keys = Work::default();
-        self.source.add_keys(rule, rows, &mut keys, |_| ());
+        self.database.add_keys(rule, rows, &mut keys, |_| ());
         let items: Vec<_> = keys.refreshes.iter().collect();
-        for (item, is_cached) in items.iter().zip(self.cache.holds(&self.plan, &items).await?) {
+        for (item, is_cached) in items.iter().zip(self.cache.holds(&items).await?) {
             if is_cached {
                 work.refreshes.push(*item);
             }
@@ -254,15 +255,15 @@ impl Actions {
         rows: &[&Row],
         work: &mut Work,
     ) -> Result<bool> {
-        let renderer = Renderer::new(format, table, &self.source.catalog.borrow().server.zone);
+        let renderer = Renderer::new(format, table, &self.database.catalog().server.zone);
         let mut keys = Work::default();
         let mut values = Vec::new();
-        self.source.add_keys(rule, rows, &mut keys, |row| values.push(renderer.render(row)));
+        self.database.add_keys(rule, rows, &mut keys, |row| values.push(renderer.render(row)));
         let items: Vec<_> = keys.refreshes.iter().collect();
-        let write = |(&item, new)| Write { item, old: Cached::Absent, new, expiry: rule.effect.expiry() };
+        let write = |(&item, new)| ValueWrite { item, old: Cached::Absent, new, expiry: rule.effect.expiry() };
         let writes: Vec<_> = items.iter().zip(values).map(write).collect();
         self.claim(rule, &items).await?;
-        let outcomes = self.cache.swap(&self.plan, &writes, self.deadline.get(), false).await?;
+        let outcomes = self.cache.swap(&writes, self.deadline.get(), false).await?;
         // The daemon tries again by itself; a command stops.
         if self.deadline.get().is_none()
             && let Some(why) = outcomes.iter().find_map(Outcome::refusal)
@@ -273,12 +274,12 @@ impl Actions {
         for (item, outcome) in items.into_iter().zip(outcomes) {
             if outcome == Outcome::Written { created.push(item) } else { work.refreshes.push(item) }
         }
-        self.cache.announce(&self.plan, created.iter().copied()).await?;
+        self.cache.announce(created.iter().copied()).await?;
         Ok(!created.is_empty())
     }
 
     async fn finish(&self, work: &Work, left: &RefCell<&mut Work>, on_write: OnWrite<'_>) -> Result<()> {
-        self.cache.delete(&self.plan, work.deletes.iter()).await?;
+        self.cache.delete(work.deletes.iter()).await?;
         let failed = self.refresh(&work.refreshes, Mode::Fill, on_write).await?;
         let mut left = left.borrow_mut();
         left.append(&Work {

@@ -6,9 +6,9 @@ use std::rc::Rc;
 use anyhow::Result;
 use foldhash::HashMap;
 
-use super::Source;
 use crate::model::{Kind, Row, Table, TableName, Value, same_name};
-use crate::mysql::rows::{self, BoundSelect};
+use crate::pipeline::Database;
+use crate::pipeline::ends::{BoundSelect, Source};
 use crate::rules::catalog::validate;
 use crate::rules::{Item, Rule, Target, meets};
 use crate::value::Cached;
@@ -52,14 +52,10 @@ struct Sought<'a> {
     tuples: Vec<Option<Vec<Value>>>,
 }
 
-impl Source {
+impl<S: Source> Database<S> {
     /// The values of a key's columns: those of the changed row, or else read back from the key.
     pub(super) fn key_values(&self, target: &Target, item: &Item<'_>) -> Option<Vec<Value>> {
-        if item.packed_values.is_empty() {
-            self.catalog.borrow().values_of(target, item.name)
-        } else {
-            Some(item.values())
-        }
+        if item.packed_values.is_empty() { self.catalog().values_of(target, item.name) } else { Some(item.values()) }
     }
 
     fn sought<'a>(&self, target: &'a Target, items: &'a [Item<'a>]) -> Sought<'a> {
@@ -80,7 +76,7 @@ impl Source {
             indexes.iter().map(|&index| sought.tuples[index].as_deref().unwrap_or_default()).collect()
         };
         let wanted = [key, wanted].concat();
-        let rows = rows::matching(&self.db, table, key, &tuples_of(indexes), &wanted).await?;
+        let rows = self.source.rows_matching(table, key, &tuples_of(indexes), &wanted).await?;
         if rows.is_empty() {
             return Ok(Vec::new());
         }
@@ -98,7 +94,7 @@ impl Source {
         if key.iter().any(|&column| matches!(table.columns[column].kind, Kind::Text { .. } | Kind::Enum(_))) {
             unmatched.extend(by_name.into_values());
         }
-        for (nth, row) in rows::matching_each(&self.db, table, key, &tuples_of(&unmatched), &wanted).await? {
+        for (nth, row) in self.source.row_for_each(table, key, &tuples_of(&unmatched), &wanted).await? {
             let name = sought.target.template.fill(|nth| row.get(key[nth]));
             found.push((unmatched[nth], row, name.as_deref() == Some(sought.items[unmatched[nth]].name)));
         }
@@ -108,9 +104,9 @@ impl Source {
     /// For each key, whether any row gives it, whatever the rule's conditions say. `None` if that can't be asked.
     pub(super) async fn have_rows(&self, target: &Target, items: &[Item<'_>]) -> Result<Vec<Option<bool>>> {
         let sought = self.sought(target, items);
-        let tables: Vec<_> = self.catalog.borrow().tables_of(&target.rule).cloned().collect();
+        let tables: Vec<_> = self.catalog().tables_of(&target.rule).cloned().collect();
         let keys: Option<Vec<_>> = tables.iter().map(|table| table.find_all(&target.template.columns)).collect();
-        let can_ask = target.rule.lookup.is_none() && !self.catalog.borrow().has_denied_table(&target.rule);
+        let can_ask = target.rule.lookup.is_none() && !self.catalog().has_denied_table(&target.rule);
         let Some(keys) = keys.filter(|keys| can_ask && !keys.contains(&Vec::new())) else {
             return Ok(vec![None; items.len()]);
         };
@@ -138,7 +134,7 @@ impl Source {
         let mut anywhere = Vec::new();
         for (index, item) in items.iter().enumerate().filter(|(index, _)| sought.tuples[*index].is_some()) {
             found[index] = Found::Gone;
-            match self.catalog.borrow().likely_table(item.origin) {
+            match self.catalog().likely_table(item.origin) {
                 Some(table) => match by_table.get_mut(&table.name) {
                     Some((_, indexes)) => indexes.push(index),
                     None => drop(by_table.insert(table.name.clone(), (table.clone(), vec![index]))),
@@ -148,7 +144,7 @@ impl Source {
         }
         // Where absence would be written down, a row that has moved to another shard must be found.
         let must_be_sure = (rule.effect.keeps_every_row() || rule.effect.missing().is_some())
-            && self.catalog.borrow().tables_of(rule).nth(1).is_some();
+            && self.catalog().tables_of(rule).nth(1).is_some();
         for (table, indexes) in by_table.values() {
             self.search(table, &sought, indexes, &columns(table), &mut found).await?;
             if must_be_sure {
@@ -156,11 +152,11 @@ impl Source {
             }
         }
         if !anywhere.is_empty() {
-            let tables: Vec<_> = self.catalog.borrow().tables_of(rule).cloned().collect();
+            let tables: Vec<_> = self.catalog().tables_of(rule).cloned().collect();
             for table in &tables {
                 self.search(table, &sought, &anywhere, &columns(table), &mut found).await?;
             }
-            if self.catalog.borrow().has_denied_table(rule) {
+            if self.catalog().has_denied_table(rule) {
                 for index in anywhere {
                     if matches!(found[index], Found::Gone) {
                         found[index] = Found::Unclear;
@@ -182,7 +178,7 @@ impl Source {
     ) -> Result<()> {
         let rule = &sought.target.rule;
         // A mirror's keys can't simply go, so it does what it still can.
-        let is_usable = rule.effect.keeps_every_row() || !self.catalog.borrow().is_broken_on(rule, &table.name);
+        let is_usable = rule.effect.keeps_every_row() || !self.catalog().is_broken_on(rule, &table.name);
         let key = table.find_all(&sought.target.template.columns);
         let Some(key) = key.filter(|key| is_usable && table.is_unique(key)) else {
             for &index in indexes {
@@ -217,7 +213,7 @@ impl Source {
         let columns =
             |table: &Table| [rule.value_columns(table), Old::columns_of_all(&olds, &rule.field_names(table))].concat();
         let rows = self.find_rows(target, items, columns).await?;
-        let zone = self.catalog.borrow().server.zone.clone();
+        let zone = self.catalog().server.zone.clone();
         let mut rewriters = PerTable::default();
         let mut values = Vec::new();
         for (row, old) in rows.into_iter().zip(&olds) {
@@ -232,7 +228,7 @@ impl Source {
     pub(super) async fn run_query(&self, target: &Target, items: &[Item<'_>]) -> Result<Vec<Found<Cached>>> {
         let rule = &target.rule;
         let Some(query) = rule.effect.query() else { return Ok(vec![Found::Unclear; items.len()]) };
-        let own = self.catalog.borrow().tables_of(rule).next().cloned();
+        let own = self.catalog().tables_of(rule).next().cloned();
         let Some(own) = own else {
             return Ok(self.find_rows(target, items, |_| Vec::new()).await?.into_iter().map(Found::nothing).collect());
         };
@@ -248,14 +244,14 @@ impl Source {
             };
             items.iter().map(|item| self.key_values(target, item).map_or(Found::Unclear, tuple)).collect()
         };
-        let tables: Vec<_> = self.catalog.borrow().model(target).into_iter().cloned().chain([own]).collect();
+        let tables: Vec<_> = self.catalog().model(target).into_iter().cloned().chain([own]).collect();
         let input = |name: &String| tables.iter().find_map(|table| Some(&table.columns[table.find(name)?]));
         let Some(inputs) = query.parameters.iter().map(input).collect() else {
             return Ok(vec![Found::Unclear; items.len()]);
         };
         let runs: Vec<_> = tuples.iter().filter_map(Found::get).map(Vec::as_slice).collect();
         let statement = BoundSelect { select: query, inputs, limit: self.config.lookup.timeout.0 };
-        let mut cells = statement.cells(&self.db, &runs).await?.into_iter();
+        let mut cells = self.source.select_cells(&statement, &runs).await?.into_iter();
         let mut next = |_| cells.next().flatten().map_or(Found::Gone, |cell| Found::One(Cached::Text(cell)));
         Ok(tuples.into_iter().map(|tuple| tuple.and_then(&mut next)).collect())
     }

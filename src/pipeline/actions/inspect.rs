@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
-use super::Source;
 use super::find::{Found, PerTable};
 use crate::model::error::{describe, is_mysql};
 use crate::model::{Reaction, Row, Table, TableName};
+use crate::pipeline::Database;
+use crate::pipeline::ends::Source;
 use crate::rules::{Item, Target, TargetId};
-use crate::telemetry::report;
 use crate::value::Cached;
 use crate::value::judge::{self, Fields, Names, Verdict};
 use crate::value::rewrite::{Old, Rewriter};
@@ -49,10 +49,10 @@ fn nulled_columns(table: &Table) -> impl Iterator<Item = usize> {
     keys.flat_map(|key| &key.columns).filter_map(|name| table.find(name))
 }
 
-impl Source {
+impl<S: Source> Database<S> {
     /// Of the templates that could have given a key, one that can judge it, if any can.
     pub fn best_owner(&self, key: &[u8]) -> Option<TargetId> {
-        let catalog = self.catalog.borrow();
+        let catalog = self.catalog();
         let owners = catalog.owners(key);
         let can_judge = |target: &&&Target| target.rule.effect.query().is_some() || catalog.identifies_rows(target);
         owners.iter().find(can_judge).or(owners.first()).map(|target| target.id)
@@ -86,7 +86,7 @@ impl Source {
     pub async fn judge_or_doubt(&self, values: &[(Item<'_>, Cached)], thorough: bool) -> Result<Vec<Judged>> {
         match self.judge(values, thorough).await {
             Err(error) if is_mysql(&error) => {
-                report("mysql", &describe(&error));
+                self.telemetry.report("mysql", &describe(&error));
                 Ok(values
                     .iter()
                     .map(
@@ -122,7 +122,7 @@ impl Source {
     ) -> Result<Vec<Judged>> {
         let (rule, mut judged) = (&target.rule, vec![UNKNOWN; values.len()]);
         let model = {
-            let catalog = self.catalog.borrow();
+            let catalog = self.catalog();
             catalog
                 .likely_table(values[0].0.origin)
                 .or(catalog.model(target))
@@ -137,13 +137,13 @@ impl Source {
         };
         let read: Vec<_> = (0..values.len()).filter(is_worth_a_read).collect();
         let columns = |table: &Table| {
-            let names = rule.field_names(&table);
+            let names = rule.field_names(table);
             let spoken_of: BTreeSet<_> = Fields::columns_of_all(&fields, &names).chain(nulled_columns(table)).collect();
             spoken_of.into_iter().chain(rule.value_columns(table)).collect()
         };
         let items: Vec<_> = read.iter().map(|&nth| values[nth].0).collect();
         let found = self.find_rows(target, &items, columns).await?;
-        let zone = self.catalog.borrow().server.zone.clone();
+        let zone = self.catalog().server.zone.clone();
         let mut rewriters = PerTable::default();
         let mut names = PerTable::default();
         for (nth, found) in read.into_iter().zip(found) {

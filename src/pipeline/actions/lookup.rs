@@ -4,14 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 
-use super::Source;
-use crate::model::error::{SourceChanged, describe, mysql_code};
+use crate::model::error::{ErrorKind, classify, describe, is_mysql};
 use crate::model::{Change, same_name};
-use crate::mysql::rows::{BoundSelect, RUNS_PER_QUERY};
+use crate::pipeline::Database;
+use crate::pipeline::ends::{BoundSelect, RUNS_PER_QUERY, Source};
 use crate::pipeline::retry::Retry;
 use crate::rules::catalog::follow::Lookup;
 use crate::rules::{Item, Items, Origin, Reason, Work};
-use crate::telemetry::report;
 
 const ATTEMPTS: usize = 3;
 
@@ -19,7 +18,7 @@ const ATTEMPTS: usize = 3;
 #[error("it gave over {0} rows; narrow it, or raise lookup.rows")]
 struct TooManyRows(usize);
 
-impl Source {
+impl<S: Source> Database<S> {
     /// Hands the keys to `emit`, a batch at a time.
     pub async fn look_up(&self, items: &Items, mut emit: impl AsyncFnMut(Work) -> Result<()>) -> Result<()> {
         let mut by_lookup = BTreeMap::<_, Vec<_>>::new();
@@ -39,10 +38,13 @@ impl Source {
                     Err(error) if error.is::<TooManyRows>() && chunk.len() > 1 => {
                         chunks.extend(chunk.chunks(chunk.len().div_ceil(8)).rev())
                     }
-                    Err(error) if error.is::<SourceChanged>() => return Err(error),
+                    Err(error) if classify(&error) == ErrorKind::SourceChanged => return Err(error),
                     Err(error) => {
                         let cause = describe(&error);
-                        report("lookup", &format!("rule {} is swept, since its lookup failed: {cause}", rule.name));
+                        self.telemetry.report(
+                            "lookup",
+                            &format!("rule {} is swept, since its lookup failed: {cause}", rule.name),
+                        );
                         let mut work = Work::default();
                         work.sweeps.add_all(rule.targets.clone(), Reason::Lookup);
                         emit(work).await?;
@@ -55,11 +57,11 @@ impl Source {
     }
 
     async fn with_retries(&self, items: &[Item<'_>]) -> Result<Work> {
-        let lookup = self.catalog.borrow().lookup_for(&items[0]).cloned().context("its tables have changed")?;
+        let lookup = self.catalog().lookup_for(&items[0]).cloned().context("its tables have changed")?;
         let mut retry = Retry::default();
         for _ in 1..ATTEMPTS {
             match self.keys_of(&lookup, items).await {
-                Err(error) if mysql_code(&error).is_some() || error.is::<mysql_async::Error>() => retry.pause().await,
+                Err(error) if is_mysql(&error) && classify(&error) != ErrorKind::TimedOut => retry.pause().await,
                 result => return result,
             }
         }
@@ -70,7 +72,7 @@ impl Source {
         let Lookup { select, results, given, .. } = lookup;
         let rule = &self.plan.target(items[0].origin.target).rule;
         let table = {
-            let catalog = self.catalog.borrow();
+            let catalog = self.catalog();
             items[0].origin.table.and_then(|id| catalog.table(id)).or(catalog.tables_of(rule).next()).cloned()
         };
         let table = table.context("its table is gone")?;
@@ -86,7 +88,7 @@ impl Source {
         let values: Vec<_> = items.iter().map(Item::values).collect();
         let tuples: Vec<_> = values.iter().map(Vec::as_slice).collect();
         let most = self.config.lookup.rows;
-        let rows = statement.rows(&self.db, results, &wanted, &tuples, most.saturating_add(1)).await?;
+        let rows = self.source.select_rows(&statement, results, &wanted, &tuples, most.saturating_add(1)).await?;
         ensure!(rows.len() <= most, TooManyRows(most));
 
         let mut work = Work::default();
@@ -105,7 +107,7 @@ impl Source {
                 });
             }
         }
-        rule.metrics.keys.inc_by(work.len() as u64);
+        self.metrics_of(rule).keys.inc_by(work.len() as u64);
         if lookup.must_find_rows {
             let answered: BTreeSet<_> = rows.iter().map(|(nth, _)| *nth).collect();
             // A new row, or one with a NULL in the join, was part of no key.

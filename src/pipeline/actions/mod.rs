@@ -1,11 +1,12 @@
-//! Work carried out, with both servers at hand. Each action can be done twice, late, or beside another daemon.
+//! Work carried out, with both ends at hand. Each action can be done twice, late, or beside another daemon.
 //!
-//! An error from Redis is the caller's. When MySQL fails, an action clears more instead, or hands its work back.
+//! An error from the cache is the caller's. When the source fails, an action clears more instead, or hands its work
+//! back.
 
 pub mod backfill;
 mod find;
 mod inspect;
-pub mod lookup;
+mod lookup;
 mod owner;
 mod refresh;
 mod scan;
@@ -19,41 +20,33 @@ use tokio::time::Instant;
 
 pub use self::inspect::Standing;
 pub use self::refresh::Mode;
-use crate::config::Config;
-use crate::mysql::Db;
-use crate::redis::Cache;
-use crate::rules::{Catalog, Plan};
+use super::Database;
+use super::ends::{Cache, Source};
+use super::rule_cache::RuleCache;
+use crate::rules::Plan;
 
-/// The source, and what is known of its tables.
-#[derive(Clone)]
-pub struct Source {
-    pub config: Rc<Config>,
+pub struct Actions<S, C> {
+    pub database: Database<S>,
+    pub cache: RuleCache<C>,
     pub plan: Rc<Plan>,
-    pub db: Rc<Db>,
-    pub catalog: Rc<RefCell<Catalog>>,
-}
-
-pub struct Actions {
-    pub source: Source,
-    pub plan: Rc<Plan>,
-    pub cache: Rc<Cache>,
     /// Until when the leader's lock holds. Commands have none.
     pub deadline: Cell<Option<Instant>>,
     /// By the index of each mirror that is shared with other sources.
     claim_names: RefCell<BTreeMap<usize, Vec<String>>>,
 }
 
-/// Is told of each key that an action has dealt with, and of the value that it wrote there.
+/// Is told of each key that an action has dealt with, and of the fingerprint of the value that it wrote there.
 pub type OnWrite<'a> = &'a dyn Fn(&[u8], Option<u64>);
 
-impl Source {
-    pub fn new(config: Rc<Config>, db: Rc<Db>, catalog: Catalog) -> Self {
-        Self { config, plan: catalog.plan.clone(), db, catalog: Rc::new(catalog.into()) }
-    }
-}
-
-impl Actions {
-    pub fn new(source: Source, cache: Rc<Cache>) -> Self {
-        Self { plan: source.plan.clone(), source, cache, deadline: Cell::default(), claim_names: RefCell::default() }
+impl<S: Source, C: Cache> Actions<S, C> {
+    pub fn new(database: Database<S>, cache: Rc<C>) -> Self {
+        let plan = database.plan.clone();
+        Self {
+            database,
+            cache: RuleCache::new(cache, plan.clone()),
+            plan,
+            deadline: Cell::default(),
+            claim_names: RefCell::default(),
+        }
     }
 }

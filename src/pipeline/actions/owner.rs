@@ -5,27 +5,27 @@ use std::rc::Rc;
 
 use anyhow::Result;
 
+use super::Actions;
 use super::find::Found;
-use super::{Actions, Source};
 use crate::model::error::{describe, is_mysql};
-use crate::redis::marker;
+use crate::pipeline::Database;
+use crate::pipeline::ends::{Cache, Source};
 use crate::rules::catalog::facts::{Fit, Owner};
 use crate::rules::plan::identity;
 use crate::rules::{Item, Origin, Rule, Target};
-use crate::telemetry::report;
 use crate::value::Cached;
 use crate::value::judge::{Fields, Names, is_missing_marker};
 
 /// A source's name changes at each failover, and its keys are claimed anew long before this many more.
 const MOST_NAMES: usize = 8;
 
-impl Source {
+impl<S: Source> Database<S> {
     /// Tells the keys of rows from others that only fit a template's free text. While MySQL fails, no key has a row.
     pub async fn owners(&self, values: &[(Item<'_>, Cached)]) -> Result<Vec<Owner>> {
         let mut owners = vec![Owner::Rule; values.len()];
         let mut by_target = BTreeMap::<_, Vec<_>>::new();
         for (index, (item, _)) in values.iter().enumerate() {
-            if self.catalog.borrow().facts(item.origin.target).has_free_text() {
+            if self.catalog().facts(item.origin.target).has_free_text() {
                 by_target.entry(item.origin.target).or_default().push(index);
             }
         }
@@ -34,12 +34,12 @@ impl Source {
             let group: Vec<_> = indexes.iter().map(|&index| (values[index].0, &values[index].1)).collect();
             let are_rows = match self.are_rows(target, &group).await {
                 Err(error) if is_mysql(&error) => {
-                    report("mysql", &describe(&error));
+                    self.telemetry.report("mysql", &describe(&error));
                     vec![None; group.len()]
                 }
                 are_rows => are_rows?,
             };
-            let catalog = self.catalog.borrow();
+            let catalog = self.catalog();
             for ((index, (item, value)), is_row) in indexes.into_iter().zip(group).zip(are_rows) {
                 let fit = catalog.fit_of_name(target, item.name);
                 // The keys of a pattern may hold anything.
@@ -55,7 +55,7 @@ impl Source {
 
     /// For each key, whether its value reads as a row, or else whether it has one. What is proved is remembered.
     pub async fn are_rows(&self, target: &Target, values: &[(Item<'_>, &Cached)]) -> Result<Vec<Option<bool>>> {
-        let model = self.catalog.borrow().model(target).cloned();
+        let model = self.catalog().model(target).cloned();
         let names = model.map(|table| target.rule.field_names(&table)).unwrap_or_default();
         let mut answers = vec![Some(true); values.len()];
         let unread: Vec<_> = (0..values.len())
@@ -65,7 +65,7 @@ impl Source {
         for (nth, has_row) in unread.into_iter().zip(self.have_rows(target, &items).await?) {
             answers[nth] = has_row;
         }
-        let mut catalog = self.catalog.borrow_mut();
+        let mut catalog = self.catalog_mut();
         for ((item, value), _) in values.iter().zip(&answers).filter(|(_, answer)| **answer == Some(true)) {
             if !value.is_lease() && !is_missing_marker(target.rule.effect.missing(), value) {
                 catalog.facts_mut(target.id).note_value(&target.template, item.name, value);
@@ -92,13 +92,13 @@ impl Source {
     }
 }
 
-impl Actions {
+impl<S: Source, C: Cache> Actions<S, C> {
     /// Of keys that their rule would remove, those that must stay: a neighbouring rule has a row for them, or they
     /// may be another source's share of a mirror.
     pub async fn belong_to_others(&self, target: &Target, items: &[Item<'_>]) -> Result<Vec<bool>> {
         let mut answers = vec![false; items.len()];
         if let Some(our_names) = self.names_in_claims(&target.rule) {
-            for (index, claimant) in self.cache.claimants(items).await?.into_iter().enumerate() {
+            for (index, claimant) in self.cache.store.claimants(&names_of(items)).await?.into_iter().enumerate() {
                 answers[index] = match claimant {
                     Some(claimant) => !our_names.contains(&claimant),
                     None => !items[index].is_from_row(),
@@ -110,16 +110,16 @@ impl Actions {
             // A row's own change is reason enough to remove a key that is merely cached.
             let may_be_theirs = |&index: &usize| {
                 (is_mirror || !items[index].is_from_row())
-                    && self.source.catalog.borrow().fit_of_name(neighbour, items[index].name) != Fit::No
+                    && self.database.catalog().fit_of_name(neighbour, items[index].name) != Fit::No
             };
             let indexes: Vec<_> = (0..items.len()).filter(may_be_theirs).collect();
             let theirs: Vec<_> =
                 indexes.iter().map(|&index| Item::named(Origin::of(neighbour.id), items[index].name)).collect();
             let have_rows: Vec<_> = if is_mirror {
-                let values = self.source.find_values(neighbour, &theirs, &vec![Cached::Absent; theirs.len()]).await?;
+                let values = self.database.find_values(neighbour, &theirs, &vec![Cached::Absent; theirs.len()]).await?;
                 values.iter().map(|value| matches!(value, Found::One(_) | Found::Unclear)).collect()
             } else {
-                self.source.have_rows(neighbour, &theirs).await?.into_iter().map(|has| has == Some(true)).collect()
+                self.database.have_rows(neighbour, &theirs).await?.into_iter().map(|has| has == Some(true)).collect()
             };
             for (index, has_row) in indexes.into_iter().zip(have_rows) {
                 answers[index] |= has_row;
@@ -137,7 +137,7 @@ impl Actions {
     /// the keys which are there already need a fill to be claimed.
     pub fn begin_claims(&self, rule: &Rule, earlier_names: &[String]) -> bool {
         let tables: Vec<_> = rule.tables.iter().map(ToString::to_string).collect();
-        let name = identity::digest(&format!("{} {}", self.source.db.server.id, tables.join(",")));
+        let name = identity::digest(&format!("{} {}", self.database.source.id(), tables.join(",")));
         let mut names = earlier_names[earlier_names.len().saturating_sub(MOST_NAMES)..].to_vec();
         let is_new = names.last() != Some(&name);
         if is_new {
@@ -154,9 +154,9 @@ impl Actions {
         if alone.is_empty() {
             return Ok(alone);
         }
-        let markers = marker::read_all(&self.cache).await?;
+        let markers = self.cache.store.markers().await?;
         let entries = || markers.iter().flat_map(|primary| &primary.entries);
-        alone.retain(|rule| entries().any(|entry| entry.is_peer_of(&self.plan, rule, &self.source.db.server.id)));
+        alone.retain(|rule| entries().any(|entry| entry.is_peer_of(&self.plan, rule, self.database.source.id())));
         for rule in &alone {
             self.begin_claims(rule, &[]);
         }
@@ -166,8 +166,12 @@ impl Actions {
     /// Claims the keys that are about to be written, if the mirror has peers.
     pub(super) async fn claim(&self, rule: &Rule, items: &[Item<'_>]) -> Result<()> {
         match self.names_in_claims(rule).and_then(|mut names| names.pop()) {
-            Some(name) => self.cache.claim(items, &name).await,
+            Some(name) => self.cache.store.claim(&names_of(items), &name).await,
             None => Ok(()),
         }
     }
+}
+
+pub(super) fn names_of<'a>(items: &[Item<'a>]) -> Vec<&'a [u8]> {
+    items.iter().map(|item| item.name).collect()
 }

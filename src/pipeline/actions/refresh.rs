@@ -7,11 +7,12 @@ use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::find::Found;
+use super::owner::names_of;
 use super::{Actions, OnWrite};
 use crate::model::error::{describe, is_mysql};
-use crate::redis::{Outcome, Write};
+use crate::pipeline::ends::{Cache, Outcome, Source};
+use crate::pipeline::rule_cache::ValueWrite;
 use crate::rules::{Item, Items, Rule, Target};
-use crate::telemetry::report;
 use crate::value::Cached;
 use crate::value::spec::Expiry;
 
@@ -30,7 +31,7 @@ pub enum Mode {
 }
 
 /// `None` if the key is to be left as it is.
-fn write<'a>(rule: &Rule, item: Item<'a>, old: Cached, found: Found<Cached>, mode: Mode) -> Option<Write<'a>> {
+fn write<'a>(rule: &Rule, item: Item<'a>, old: Cached, found: Found<Cached>, mode: Mode) -> Option<ValueWrite<'a>> {
     let is_mirror = rule.effect.keeps_every_row();
     let mut expiry = rule.effect.expiry();
     let new = match (found, rule.effect.missing()) {
@@ -47,7 +48,7 @@ fn write<'a>(rule: &Rule, item: Item<'a>, old: Cached, found: Found<Cached>, mod
         (Found::Respelt(_) | Found::Excluded | Found::Gone | Found::Unclear, _) => Cached::Absent,
     };
     let renews = mode != Mode::Mend && new != Cached::Absent;
-    (old != new || renews).then_some(Write { item, old, new, expiry })
+    (old != new || renews).then_some(ValueWrite { item, old, new, expiry })
 }
 
 /// The keys of one chunk that aren't done with.
@@ -59,7 +60,7 @@ struct Rest<'a> {
     failed: Vec<Item<'a>>,
 }
 
-impl Actions {
+impl<S: Source, C: Cache> Actions<S, C> {
     /// Gives back the mirrored keys that couldn't be written, for the caller to try again.
     pub async fn refresh(&self, items: &Items, mode: Mode, on_write: OnWrite<'_>) -> Result<Items> {
         let unique = items.unique();
@@ -76,12 +77,13 @@ impl Actions {
         for chunk in
             unique.chunk_by(|a, b| a.origin.target == b.origin.target).flat_map(|same| self.cache.in_reads(same))
         {
-            let are_cached = self.cache.holds(&self.plan, chunk).await?;
+            let are_cached = self.cache.holds(chunk).await?;
             let absent: Vec<_> =
                 chunk.iter().zip(are_cached).filter(|(_, is_cached)| !is_cached).map(|(item, _)| *item).collect();
             let target = self.plan.target(chunk[0].origin.target);
-            for (item, value) in
-                absent.iter().zip(self.source.find_values(target, &absent, &vec![Cached::Absent; absent.len()]).await?)
+            for (item, value) in absent
+                .iter()
+                .zip(self.database.find_values(target, &absent, &vec![Cached::Absent; absent.len()]).await?)
             {
                 if matches!(value, Found::One(value) if value != Cached::Absent) {
                     missing.push(*item);
@@ -109,9 +111,9 @@ impl Actions {
             }
         }
         if !target.rule.effect.keeps_every_row() {
-            self.cache.delete(&self.plan, std::mem::take(&mut rest.failed).into_iter()).await?;
+            self.cache.delete(std::mem::take(&mut rest.failed).into_iter()).await?;
         }
-        self.cache.announce(&self.plan, chunk.iter().copied()).await?;
+        self.cache.announce(chunk.iter().copied()).await?;
         Ok(rest.failed)
     }
 
@@ -122,10 +124,10 @@ impl Actions {
         open: Vec<Item<'a>>,
         mode: Mode,
         rest: &mut Rest<'a>,
-    ) -> Result<Vec<Write<'a>>> {
+    ) -> Result<Vec<ValueWrite<'a>>> {
         let (rule, is_mirror) = (&target.rule, target.rule.effect.keeps_every_row());
         let (mut items, mut olds) = (Vec::new(), Vec::new());
-        for (&item, old) in open.iter().zip(self.cache.read(&self.plan, &open).await?) {
+        for (&item, old) in open.iter().zip(self.cache.read(&open).await?) {
             match old {
                 _ if old.is_lease() && !is_mirror => rest.failed.push(item),
                 // The key is no hash, so it is somebody else's.
@@ -138,13 +140,13 @@ impl Actions {
             }
         }
         let deciding = async {
-            let found = self.source.find_values(target, &items, &olds).await?;
+            let found = self.database.find_values(target, &items, &olds).await?;
             let is_spared = if is_mirror { self.spared(target, &items, &olds, &found).await? } else { Vec::new() };
             anyhow::Ok((found, is_spared))
         };
         let (found, is_spared) = match deciding.await {
             Err(error) if is_mysql(&error) => {
-                report("refresh", &format!("rule {}: {}", rule.name, describe(&error)));
+                self.database.telemetry.report("refresh", &format!("rule {}: {}", rule.name, describe(&error)));
                 rest.failed.append(&mut items);
                 return Ok(Vec::new());
             }
@@ -194,14 +196,14 @@ impl Actions {
                 doomed.push(items[index]);
             }
         }
-        self.cache.drop_claims(&doomed).await?;
+        self.cache.store.drop_claims(&names_of(&doomed)).await?;
         Ok(is_spared)
     }
 
     async fn commit<'a>(
         &self,
         rule: &Rule,
-        mut writes: Vec<Write<'a>>,
+        mut writes: Vec<ValueWrite<'a>>,
         rest: &mut Rest<'a>,
         on_write: OnWrite<'_>,
     ) -> Result<()> {
@@ -211,14 +213,14 @@ impl Actions {
             for write in &writes {
                 on_write(write.item.name, Some(write.new.fingerprint()));
             }
-            let outcomes = self.cache.swap(&self.plan, &writes, self.deadline.get(), when_full).await?;
+            let outcomes = self.cache.swap(&writes, self.deadline.get(), when_full).await?;
             if let Some(why) = outcomes.iter().find_map(Outcome::refusal) {
-                report("refresh", &format!("rule {}: Redis refused a value: {why}", rule.name));
+                self.database.telemetry.report("refresh", &format!("rule {}: Redis refused a value: {why}", rule.name));
             }
             for (write, outcome) in std::mem::take(&mut writes).into_iter().zip(outcomes) {
                 let replaces = write.old != Cached::Absent;
                 match outcome {
-                    Outcome::Written => rule.metrics.refreshes.inc(),
+                    Outcome::Written => self.database.metrics_of(rule).refreshes.inc(),
                     _ => on_write(write.item.name, None),
                 }
                 match outcome {

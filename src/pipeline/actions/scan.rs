@@ -3,12 +3,12 @@
 use anyhow::Result;
 
 use super::Actions;
+use crate::pipeline::ends::{Cache, KEYS_PER_STEP, Source};
 use crate::pipeline::pace::Pace;
-use crate::redis::scan::KEYS_PER_STEP;
 use crate::rules::{Item, Items, Origin, Target, TargetId};
 use crate::template::FIELD_MARK;
 
-impl Actions {
+impl<S: Source, C: Cache> Actions<S, C> {
     /// Scans the keys with a prefix, and hands `visit` those for which `targets_of` names templates, a batch at a
     /// time, until it says `false`. It also gets the number of keys that were scanned for the batch.
     pub async fn scan(
@@ -17,7 +17,7 @@ impl Actions {
         targets_of: impl Fn(&[u8]) -> Vec<TargetId>,
         mut visit: impl AsyncFnMut(Items, usize) -> Result<bool>,
     ) -> Result<()> {
-        let mut pace = Pace::new(self.source.config.sweep.rate);
+        let mut pace = Pace::new(self.database.config.sweep.rate);
         let step = async |keys: Vec<Vec<u8>>| {
             let mut found = Items::default();
             for key in &keys {
@@ -33,7 +33,7 @@ impl Actions {
             pace.after(KEYS_PER_STEP).await;
             Ok(goes_on)
         };
-        self.cache.scan(prefix, step).await
+        self.cache.store.scan(prefix, step).await
     }
 
     /// Hands the fields of a hash that the target could have given to `visit`, a batch at a time.
@@ -43,11 +43,11 @@ impl Actions {
         key: &[u8],
         mut visit: impl AsyncFnMut(Items) -> Result<()>,
     ) -> Result<()> {
-        let (mut cursor, mut pace) = (0, Pace::new(self.source.config.sweep.rate));
+        let (mut cursor, mut pace) = (0, Pace::new(self.database.config.sweep.rate));
         loop {
-            let (next, fields) = self.cache.fields(key, cursor).await?;
+            let (next, fields) = self.cache.store.fields(key, cursor).await?;
             let names: Vec<_> = fields.iter().map(|field| [key, FIELD_MARK, field].concat()).collect();
-            let ours = names.iter().filter(|name| self.source.catalog.borrow().gives_name(target, name));
+            let ours = names.iter().filter(|name| self.database.catalog().gives_name(target, name));
             visit(ours.map(|name| Item::named(Origin::of(target.id), name)).collect()).await?;
             if next == 0 {
                 return Ok(());

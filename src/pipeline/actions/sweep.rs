@@ -5,10 +5,10 @@ use anyhow::Result;
 
 use super::{Actions, Mode, OnWrite};
 use crate::model::error::is_mysql;
+use crate::pipeline::ends::{Cache, Source};
 use crate::rules::catalog::facts::Owner;
 use crate::rules::scan_filter::ScanFilter;
 use crate::rules::{Item, Items, Origin, Remedy, Scope, Sweeps, Work};
-use crate::telemetry::{RunningSweep, count_sweeps};
 
 /// More keys than this of one kind are no stray counters or sets.
 const MOST_PUT_OFF: usize = 10_000;
@@ -24,12 +24,12 @@ struct Run<'a> {
     left: Work,
 }
 
-impl Actions {
+impl<S: Source, C: Cache> Actions<S, C> {
     /// Gives back what a mirror couldn't write, for the caller to try again.
     pub async fn sweep(&self, sweeps: &Sweeps, patterns: &Items, on_write: OnWrite<'_>) -> Result<Work> {
         let plan = &*self.plan;
-        count_sweeps(plan, sweeps);
-        let running = RunningSweep::show(plan, sweeps);
+        self.database.telemetry.sweeps.count(plan, sweeps);
+        let running = self.database.telemetry.sweeps.show(plan, sweeps);
         let mut run = Run { sweeps, on_write, put_off: Items::default(), may_put_off: true, left: Work::default() };
         let mut constants = Items::default();
         // An in-process cache may hold keys that Redis no longer has, so it is told of all that fit.
@@ -48,7 +48,7 @@ impl Actions {
         let search = ScanFilter::new(plan, sweeps, patterns);
         if let Some(prefix) = search.prefix {
             let targets_of = |key: &[u8]| {
-                let catalog = self.source.catalog.borrow();
+                let catalog = self.database.catalog();
                 plan.candidates(key)
                     .filter(|target| search.finds(&catalog, target, key))
                     .map(|target| target.id)
@@ -56,7 +56,7 @@ impl Actions {
             };
             let visit = async |found: Items, scanned| {
                 self.remove(&mut run, &found).await?;
-                running.count(scanned);
+                running.add_scanned(scanned);
                 Ok(true)
             };
             self.scan(prefix, targets_of, visit).await?;
@@ -64,7 +64,7 @@ impl Actions {
         run.may_put_off = false;
         let put_off = std::mem::take(&mut run.put_off);
         self.remove(&mut run, &put_off).await?;
-        self.cache.announce(plan, globs.unique().into_iter()).await?;
+        self.cache.announce(globs.unique().into_iter()).await?;
         Ok(run.left)
     }
 
@@ -81,9 +81,9 @@ impl Actions {
         let deleted = self.without_mirrored(deleted).await?;
         for item in deleted.iter().copied().chain(mirrored.iter()) {
             (run.on_write)(item.name, None);
-            self.plan.target(item.origin.target).rule.metrics.swept.inc();
+            self.database.metrics_of(&self.plan.target(item.origin.target).rule).swept.inc();
         }
-        self.cache.delete(&self.plan, deleted.into_iter()).await?;
+        self.cache.delete(deleted.into_iter()).await?;
         run.left.refreshes.extend(self.refresh(&mirrored, Mode::Mend, run.on_write).await?.iter());
         run.left.cap(&self.plan);
         Ok(())
@@ -95,13 +95,13 @@ impl Actions {
         let scope_of = |item: &Item<'_>| sweeps.0.get(&item.origin.target).map(|sweep| sweep.scope);
         let needs_a_look = |item: &Item<'_>| match scope_of(item) {
             Some(Scope::Orphans) => true,
-            Some(Scope::All) => self.source.catalog.borrow().facts(item.origin.target).has_free_text(),
+            Some(Scope::All) => self.database.catalog().facts(item.origin.target).has_free_text(),
             None => false,
         };
         let (to_look_at, mut concerned): (Vec<_>, Vec<_>) = found.iter().partition(needs_a_look);
         for chunk in self.cache.in_reads(&to_look_at) {
-            let present = self.cache.read_present(&self.plan, chunk).await?;
-            let owners = self.source.owners(&present).await?;
+            let present = self.cache.read_present(chunk).await?;
+            let owners = self.database.owners(&present).await?;
             let mut may_be_orphans = Vec::new();
             for ((item, value), owner) in present.into_iter().zip(owners) {
                 match owner {
@@ -112,7 +112,7 @@ impl Actions {
                 }
             }
             for ((item, _), judged) in
-                may_be_orphans.iter().zip(self.source.judge_or_doubt(&may_be_orphans, true).await?)
+                may_be_orphans.iter().zip(self.database.judge_or_doubt(&may_be_orphans, true).await?)
             {
                 if judged.is_orphan() {
                     concerned.push(*item);

@@ -43,13 +43,12 @@ pub struct Entry {
 pub struct Conventions {
     /// Its `lower_case_table_names`.
     pub folds_case: bool,
-    pub is_mariadb: bool,
     pub zone: TimeZone,
 }
 
 impl Default for Conventions {
     fn default() -> Self {
-        Self { folds_case: false, is_mariadb: false, zone: TimeZone::UTC }
+        Self { folds_case: false, zone: TimeZone::UTC }
     }
 }
 

@@ -19,7 +19,6 @@ use super::prefixes::ByPrefix;
 use crate::config::{Config, RuleConfig, Text};
 use crate::model::error::NeedsPerson;
 use crate::model::{Change, TableName, glob};
-use crate::telemetry::metrics::METRICS;
 use crate::template::{Template, split_field};
 
 pub type TargetId = u16;
@@ -161,7 +160,6 @@ impl Plan {
             effect,
             fingerprint: identity::digest(&identity::canonical(written)),
             fingerprint_in_format_1: identity::digest(&identity::in_format_1(written)),
-            metrics: METRICS.of_rule(&name),
             name,
         });
         for ((template, kind), id) in templates.into_iter().zip(first..) {

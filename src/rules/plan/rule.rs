@@ -9,7 +9,6 @@ use crate::config::Conditions;
 use crate::model::{Change, Table, TableName, same_name};
 use crate::rules::TargetId;
 use crate::sql::select::Select;
-use crate::telemetry::metrics::RuleMetrics;
 use crate::value::judge::{Criteria, Names};
 
 pub struct Rule {
@@ -29,7 +28,6 @@ pub struct Rule {
     pub fingerprint: String,
     /// What it is called in a checkpoint of format 1.
     pub fingerprint_in_format_1: String,
-    pub metrics: RuleMetrics,
 }
 
 impl Rule {

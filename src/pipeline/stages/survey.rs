@@ -3,50 +3,56 @@
 //! The table says which rows have colons in their keys, and Redis which keys have no row. A key that a sweep is about
 //! to take has no row either, so it counts as somebody else's only once the log has shown that no sweep is due.
 
-use std::cell::Ref;
+use std::cell::{Ref, RefCell};
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 
 use anyhow::Result;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
-use super::Pipeline;
-use super::pace::Pace;
-use super::retry::Retry;
+use super::fence::FenceStage;
+use super::{Shared, log_end};
 use crate::model::error::{is_mysql, needs_person};
+use crate::pipeline::ends::{Cache, Source};
+use crate::pipeline::pace::Pace;
+use crate::pipeline::retry::Retry;
 use crate::rules::scan_filter::common_prefix;
-use crate::rules::{Item, Items, Reason, Sweeps, Target};
+use crate::rules::{Item, Items, Reason, Sweeps, Target, TargetId};
 
 /// A rule that is swept all the time may never give a quiet moment.
 const ATTEMPTS: usize = 3;
 
-impl Pipeline {
+#[derive(Default)]
+pub struct Survey {
+    /// The templates that may have got rows since the survey began to read their tables.
+    rows_changed: RefCell<BTreeSet<TargetId>>,
+    rows_unknown: Notify,
+    is_surveyed: tokio::sync::watch::Sender<bool>,
+}
+
+impl Survey {
     /// Resolves when the first survey is over.
     pub async fn surveyed(&self) {
         drop(self.is_surveyed.subscribe().wait_for(|is_surveyed| *is_surveyed).await);
     }
 
-    /// Takes note of sweeps that are due.
-    pub(super) fn note_sweeps(&self, sweeps: &Sweeps) {
-        self.swept.borrow_mut().extend(sweeps.0.keys());
-    }
-
     /// After sweeps for changes that may have added rows which the log didn't show.
-    pub(super) fn survey_again(&self, sweeps: &Sweeps) {
+    pub fn repeat_after(&self, shared: &Shared<impl Source, impl Cache>, sweeps: &Sweeps) {
         for (&id, sweep) in &sweeps.0 {
             if !matches!(sweep.reason, Reason::Cascade | Reason::Lookup | Reason::Overflow) {
-                self.actions.source.catalog.borrow_mut().facts_mut(id).knows_rows = false;
+                shared.actions.database.catalog_mut().facts_mut(id).knows_rows = false;
                 self.rows_changed.borrow_mut().insert(id);
                 self.rows_unknown.notify_one();
             }
         }
     }
 
-    pub(super) async fn run_surveys(&self) -> Result<Infallible> {
+    pub async fn run(&self, shared: &Shared<impl Source, impl Cache>, fence: &FenceStage) -> Result<Infallible> {
         let mut retry = Retry::default();
         loop {
             let began = Instant::now();
-            match self.survey().await {
+            match self.survey(shared, fence).await {
                 Err(error) if is_mysql(&error) || needs_person(&error) => retry.pause().await,
                 Err(error) => return Err(error),
                 Ok(()) => {
@@ -56,22 +62,22 @@ impl Pipeline {
                     retry = Retry::default();
                 }
             }
-            sleep(self.actions.source.config.sweep.gap.0).await;
+            sleep(shared.config().sweep.gap.0).await;
         }
     }
 
-    async fn survey(&self) -> Result<()> {
-        let actions = &self.actions;
+    async fn survey(&self, shared: &Shared<impl Source, impl Cache>, fence: &FenceStage) -> Result<()> {
+        let actions = &shared.actions;
         let mut unsurveyed = BTreeSet::new();
         for target in &actions.plan.targets {
-            let facts = || Ref::map(actions.source.catalog.borrow(), |catalog| catalog.facts(target.id));
+            let facts = || Ref::map(actions.database.catalog(), |catalog| catalog.facts(target.id));
             if !facts().has_free_text() || target.rule.lookup.is_some() {
                 continue;
             }
             if !facts().knows_rows {
-                self.read_keys_of_rows(target).await?;
+                self.read_keys_of_rows(shared, target).await?;
             }
-            if self.guarded && !facts().knows_cache && !target.is_pattern() {
+            if shared.guard.is_on() && !facts().knows_cache && !target.is_pattern() {
                 unsurveyed.insert(target.id);
             }
         }
@@ -79,15 +85,15 @@ impl Pipeline {
             return Ok(());
         };
         let targets_of = |key: &[u8]| {
-            let catalog = actions.source.catalog.borrow();
+            let catalog = actions.database.catalog();
             let candidates = actions.plan.candidates(key).filter(|target| unsurveyed.contains(&target.id));
             candidates.filter(|target| catalog.gives_key(target, key)).map(|target| target.id).collect()
         };
-        let mut pace = Pace::new(actions.source.config.guard.rate);
+        let mut pace = Pace::new(shared.config().guard.rate);
         let visit = async |found: Items, _| {
             for alike in found.unique().chunk_by(|a, b| a.origin.target == b.origin.target) {
                 for chunk in actions.cache.in_reads(alike) {
-                    self.find_foreign_keys(chunk).await?;
+                    self.find_foreign_keys(shared, fence, chunk).await?;
                 }
             }
             pace.after(found.len()).await;
@@ -95,39 +101,44 @@ impl Pipeline {
         };
         actions.scan(prefix, targets_of, visit).await?;
         for id in unsurveyed {
-            actions.source.catalog.borrow_mut().facts_mut(id).knows_cache = true;
+            actions.database.catalog_mut().facts_mut(id).knows_cache = true;
         }
         Ok(())
     }
 
-    async fn read_keys_of_rows(&self, target: &Target) -> Result<()> {
-        let source = &self.actions.source;
-        let mut pace = Pace::new(source.config.sweep.rate);
+    async fn read_keys_of_rows(&self, shared: &Shared<impl Source, impl Cache>, target: &Target) -> Result<()> {
+        let database = &shared.actions.database;
+        let mut pace = Pace::new(database.config.sweep.rate);
         self.rows_changed.borrow_mut().remove(&target.id);
         let note = async |keys: Items| {
-            source.catalog.borrow_mut().note_keys(&keys);
+            database.catalog_mut().note_keys(&keys);
             pace.after(keys.len()).await;
             Ok(())
         };
-        source.keys_of_rows(target, note).await?;
-        source.catalog.borrow_mut().facts_mut(target.id).knows_rows = !self.rows_changed.borrow().contains(&target.id);
+        database.keys_of_rows(target, note).await?;
+        database.catalog_mut().facts_mut(target.id).knows_rows = !self.rows_changed.borrow().contains(&target.id);
         Ok(())
     }
 
     /// The items are all of one template.
-    async fn find_foreign_keys(&self, items: &[Item<'_>]) -> Result<()> {
-        let actions = &self.actions;
+    async fn find_foreign_keys(
+        &self,
+        shared: &Shared<impl Source, impl Cache>,
+        fence: &FenceStage,
+        items: &[Item<'_>],
+    ) -> Result<()> {
+        let actions = &shared.actions;
         let id = items[0].origin.target;
-        let catalog = &actions.source.catalog;
+        let database = &actions.database;
         for _ in 0..ATTEMPTS {
-            if self.swept.borrow_mut().remove(&id) {
-                self.drain().await;
+            if shared.swept.borrow_mut().remove(&id) {
+                fence.drain(&shared.watermarks).await;
             }
-            let present = actions.cache.read_present(&actions.plan, items).await?;
+            let present = actions.cache.read_present(items).await?;
             // Each row that turns up from now on, in the table or in the log, takes its key off this list.
-            catalog.borrow_mut().facts_mut(id).suspect(present.iter().map(|(item, value)| (item.name, value)));
+            database.catalog_mut().facts_mut(id).suspect(present.iter().map(|(item, value)| (item.name, value)));
             let values: Vec<_> = present.iter().map(|(item, value)| (*item, value)).collect();
-            let are_rows = actions.source.are_rows(actions.plan.target(id), &values).await?;
+            let are_rows = actions.database.are_rows(actions.plan.target(id), &values).await?;
             let rowless: Vec<_> = values
                 .iter()
                 .zip(are_rows)
@@ -135,10 +146,10 @@ impl Pipeline {
                 .map(|(value, _)| value.0.name)
                 .collect();
             if !rowless.is_empty() {
-                self.catch_up().await?;
+                log_end::catch_up(shared).await?;
             }
-            let is_settled = rowless.is_empty() || !self.swept.borrow().contains(&id);
-            catalog.borrow_mut().facts_mut(id).confirm_foreign(if is_settled { &rowless } else { &[] });
+            let is_settled = rowless.is_empty() || !shared.swept.borrow().contains(&id);
+            database.catalog_mut().facts_mut(id).confirm_foreign(if is_settled { &rowless } else { &[] });
             if is_settled {
                 break;
             }

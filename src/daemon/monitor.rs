@@ -1,0 +1,159 @@
+//! Shows the daemon's state on the HTTP port: as `/status`, and in the gauges.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use super::state::DaemonState;
+use super::sync::SyncCalls;
+use crate::http::Backend;
+use crate::http::status::{GuardStatus, RuleStatus, SparedKeys, State, Status};
+use crate::model::Position;
+use crate::rules::{Catalog, Plan, Rule};
+use crate::telemetry::Telemetry;
+use crate::telemetry::metrics::RuleMetrics;
+use crate::template::printable;
+
+const MOST_NAMED_KEYS: usize = 5;
+
+pub struct Monitor {
+    pub state: DaemonState,
+    pub sync_calls: SyncCalls,
+    telemetry: Rc<Telemetry>,
+    rules: RefCell<Vec<WatchedRule>>,
+    /// How far the log was read, which stays on show between sessions.
+    head: RefCell<Option<Position>>,
+}
+
+struct WatchedRule {
+    rule: Rc<Rule>,
+    metrics: RuleMetrics,
+    is_broken: bool,
+}
+
+impl Monitor {
+    pub fn new(plan: &Plan, telemetry: &Rc<Telemetry>) -> Rc<Self> {
+        let monitor = Self {
+            state: DaemonState::new(telemetry.clone()),
+            sync_calls: SyncCalls::default(),
+            telemetry: telemetry.clone(),
+            rules: RefCell::default(),
+            head: RefCell::default(),
+        };
+        monitor.set_plan(plan);
+        Rc::new(monitor)
+    }
+
+    pub fn set_plan(&self, plan: &Plan) {
+        let metrics = &self.telemetry.metrics;
+        let watch = |rule: &Rc<Rule>| WatchedRule {
+            rule: rule.clone(),
+            metrics: metrics.of_rule(&rule.name),
+            is_broken: false,
+        };
+        // No alert should go on about a rule or a replica that the config no longer has.
+        for old in self.rules.replace(plan.rules.iter().map(watch).collect()) {
+            old.metrics.broken.set(0);
+        }
+        metrics.replica_up.reset();
+    }
+
+    /// Brings the gauges up to date, and reports the rules that have broken since the last call.
+    pub fn update(&self) {
+        let metrics = &self.telemetry.metrics;
+        let guard = self.guard_status();
+        metrics.lag.set(self.state.lag_seconds());
+        metrics.checkpoint_age.set(self.checkpoint_age());
+        metrics.leader.set(self.state.is_leader.get().into());
+        metrics.guard_tracking.set(guard.tracking.into());
+        metrics.guard_keys.set(guard.keys);
+        let Some(pipeline) = self.state.pipeline() else { return };
+        let head = pipeline.head();
+        metrics.position_file.set(head.point().file.into());
+        metrics.position_offset.set(head.offset as i64);
+        self.head.replace(Some(head));
+        for watched in self.rules.borrow_mut().iter_mut() {
+            let problem = pipeline.catalog().problems(&watched.rule).into_iter().next();
+            if let (Some(problem), false) = (&problem, watched.is_broken) {
+                self.telemetry.report("schema", &format!("rule {}: {problem}", watched.rule.name));
+            }
+            watched.is_broken = problem.is_some();
+            watched.metrics.broken.set(watched.is_broken.into());
+        }
+    }
+
+    fn checkpoint_age(&self) -> f64 {
+        self.state.saved.borrow().as_ref().map_or(self.state.began, |(_, at)| *at).elapsed().as_secs_f64()
+    }
+
+    fn guard_status(&self) -> GuardStatus {
+        match self.state.pipeline() {
+            Some(pipeline) => GuardStatus { tracking: pipeline.is_tracking(), keys: pipeline.watched_keys() as i64 },
+            None => GuardStatus { tracking: false, keys: 0 },
+        }
+    }
+
+    fn rule_status(&self, WatchedRule { rule, metrics, .. }: &WatchedRule) -> RuleStatus {
+        let pipeline = self.state.pipeline();
+        let catalog = pipeline.as_ref().map(|pipeline| pipeline.catalog());
+        RuleStatus {
+            name: rule.name.clone(),
+            rows: metrics.rows.get(),
+            keys: metrics.keys.get(),
+            refreshes: metrics.refreshes.get(),
+            races_caught: metrics.races_caught(),
+            sweeps: self.telemetry.sweeps.begun_for(&rule.name),
+            broken: catalog.as_ref().and_then(|catalog| catalog.problems(rule).into_iter().next()),
+            spared: catalog.as_ref().map(|catalog| spared_keys(catalog, rule)).unwrap_or_default(),
+        }
+    }
+}
+
+fn spared_keys(catalog: &Catalog, rule: &Rule) -> SparedKeys {
+    let mut spared = SparedKeys::default();
+    for id in rule.targets.clone() {
+        let keys = catalog.facts(id).foreign_keys();
+        spared.count += keys.len();
+        let room = MOST_NAMED_KEYS - spared.examples.len();
+        spared.examples.extend(keys.take(room).map(|key| printable(key.as_bytes())));
+    }
+    spared
+}
+
+impl Backend for Monitor {
+    fn state(&self) -> State {
+        self.state.phase()
+    }
+
+    fn status(&self) -> Status {
+        self.update();
+        let mut sweeps = self.telemetry.sweeps.running();
+        if let Some(pipeline) = self.state.pipeline() {
+            sweeps.extend(pipeline.waiting_sweeps());
+        }
+        Status {
+            version: env!("CARGO_PKG_VERSION").into(),
+            state: self.state.phase(),
+            leader: self.state.is_leader.get(),
+            uptime_seconds: self.state.began.elapsed().as_secs(),
+            lag_seconds: self.state.lag_seconds(),
+            source: self.state.source.borrow().clone(),
+            cache: self.state.cache.borrow().clone(),
+            position: self.head.borrow().as_ref().map(Position::to_string).unwrap_or_default(),
+            checkpoint: self.state.saved.borrow().as_ref().map(|(position, _)| position.to_string()),
+            checkpoint_age_seconds: self.checkpoint_age(),
+            guard: self.guard_status(),
+            rules: self.rules.borrow().iter().map(|watched| self.rule_status(watched)).collect(),
+            sweeps,
+            errors: self.telemetry.errors(),
+        }
+    }
+
+    fn metrics(&self) -> String {
+        self.update();
+        self.telemetry.metrics.encode()
+    }
+
+    async fn sync(&self) {
+        self.sync_calls.wait().await;
+    }
+}

@@ -1,0 +1,68 @@
+//! A source together with what is known of its tables. The methods that read its rows are in `actions`.
+
+use std::cell::{Ref, RefCell, RefMut};
+use std::rc::Rc;
+
+use anyhow::Result;
+
+use super::ends::{Source, SourceSettings};
+use super::schema;
+use crate::config::Config;
+use crate::rules::catalog::facts::KnownKeys;
+use crate::rules::{Catalog, Conventions, Plan, Rule};
+use crate::telemetry::Telemetry;
+use crate::telemetry::metrics::RuleMetrics;
+
+pub struct Database<S> {
+    pub config: Rc<Config>,
+    pub plan: Rc<Plan>,
+    pub source: Rc<S>,
+    pub telemetry: Rc<Telemetry>,
+    catalog: RefCell<Catalog>,
+    rule_metrics: Rc<[RuleMetrics]>,
+}
+
+impl<S: Source> Database<S> {
+    /// Reads every table that the rules need. `known` is what an earlier run learnt about their keys.
+    pub async fn load(
+        config: Rc<Config>,
+        plan: Rc<Plan>,
+        source: Rc<S>,
+        telemetry: Rc<Telemetry>,
+        known: &KnownKeys,
+    ) -> Result<Self> {
+        let SourceSettings { folds_case, zone, .. } = source.settings().await?;
+        let catalog = Catalog::new(plan.clone(), Conventions { folds_case, zone }, known);
+        let rule_metrics = telemetry.metrics.of_rules(&plan);
+        let database = Self { config, plan, source, telemetry, catalog: catalog.into(), rule_metrics };
+        schema::load_all(&database).await?;
+        Ok(database)
+    }
+}
+
+impl<S> Database<S> {
+    /// It must be let go of before the next `await`.
+    pub fn catalog(&self) -> Ref<'_, Catalog> {
+        self.catalog.borrow()
+    }
+
+    pub fn catalog_mut(&self) -> RefMut<'_, Catalog> {
+        self.catalog.borrow_mut()
+    }
+
+    pub fn metrics_of(&self, rule: &Rule) -> &RuleMetrics {
+        &self.rule_metrics[rule.index]
+    }
+
+    /// For a second reader of the log, whose DDL must not change the first one's catalog.
+    pub fn with_own_catalog(&self) -> Self {
+        Self {
+            config: self.config.clone(),
+            plan: self.plan.clone(),
+            source: self.source.clone(),
+            telemetry: self.telemetry.clone(),
+            catalog: self.catalog.clone(),
+            rule_metrics: self.rule_metrics.clone(),
+        }
+    }
+}

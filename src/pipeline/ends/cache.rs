@@ -1,0 +1,120 @@
+//! What the pipeline asks of a cache.
+
+use anyhow::Result;
+use tokio::time::Instant;
+
+use crate::consistency::checkpoint::Markers;
+use crate::value::Cached;
+use crate::value::spec::Expiry;
+
+pub trait Cache: KeyAccess + Scanning + Tracking + Claims {}
+
+impl<T: KeyAccess + Scanning + Tracking + Claims> Cache for T {}
+
+/// A key, or one field of a hash.
+#[derive(Clone, Copy)]
+pub struct CacheKey<'a> {
+    pub key: &'a [u8],
+    pub field: Option<&'a [u8]>,
+    /// Where changes to it are announced, for the caches inside applications.
+    pub channel: Option<&'a str>,
+}
+
+impl<'a> CacheKey<'a> {
+    pub fn plain(key: &'a [u8]) -> Self {
+        Self { key, field: None, channel: None }
+    }
+}
+
+pub trait KeyAccess {
+    /// Removes the keys or fields, and then announces them. Calls take effect in the order in which they are made.
+    async fn delete<'a>(&self, keys: impl Iterator<Item = CacheKey<'a>> + Clone) -> Result<()>;
+
+    /// Publishes each key that has a channel.
+    async fn announce<'a>(&self, keys: impl Iterator<Item = CacheKey<'a>>) -> Result<()>;
+
+    /// One cheap question that usually spares reading each of them. It may say `true` without looking.
+    async fn may_hold_any(&self, keys: &[CacheKey<'_>]) -> Result<bool>;
+
+    /// For each key, whether it is cached.
+    async fn holds(&self, keys: &[CacheKey<'_>]) -> Result<Vec<bool>>;
+
+    /// The bytes of each value, if it is a string.
+    async fn sizes(&self, keys: &[CacheKey<'_>]) -> Result<Vec<Option<usize>>>;
+
+    async fn read(&self, keys: &[CacheKey<'_>]) -> Result<Vec<Cached>>;
+
+    /// Writes each value whose key still holds the old one. The cache itself refuses to write after `deadline`.
+    /// `when_full` writes past its limit of memory, and is for replacing values.
+    async fn swap(&self, swaps: &[Swap<'_>], deadline: Option<Instant>, when_full: bool) -> Result<Vec<Outcome>>;
+}
+
+/// One compare-and-set.
+pub struct Swap<'a> {
+    pub key: CacheKey<'a>,
+    pub old: &'a Cached,
+    pub new: &'a Cached,
+    pub expiry: Expiry,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Written,
+    /// The key holds something else by now.
+    Changed,
+    /// The deadline has passed.
+    Late,
+    Refused(String),
+}
+
+impl Outcome {
+    pub fn refusal(&self) -> Option<&str> {
+        if let Self::Refused(why) = self { Some(why) } else { None }
+    }
+}
+
+/// About a quarter of a millisecond of Redis's time.
+pub const KEYS_PER_STEP: usize = 500;
+
+pub trait Scanning {
+    /// Offers `visit` every key with this prefix that exists throughout, some maybe twice. Each call stands for
+    /// `KEYS_PER_STEP` keys scanned, and `false` skips the rest of that server.
+    async fn scan(&self, prefix: &[u8], visit: impl AsyncFnMut(Vec<Vec<u8>>) -> Result<bool>) -> Result<()>;
+
+    /// Some fields of a hash and the next cursor, which is 0 at the end. Another type has none.
+    async fn fields(&self, key: &[u8], cursor: u64) -> Result<(u64, Vec<Vec<u8>>)>;
+}
+
+/// What the cache tells of the things that it and its other clients do to keys.
+pub trait Tracking {
+    /// Asks for reports on the keys with these prefixes, and says whether they will come.
+    async fn track(&self, prefixes: &[&[u8]]) -> Result<bool>;
+
+    /// Waits for reports. It fails when a connection has ended, since some may have been lost.
+    async fn reports(&self) -> Result<Reports>;
+
+    /// Has these keys reported too. Our own deletes and writes otherwise aren't.
+    fn report_as_written<'a>(&self, keys: impl Iterator<Item = &'a [u8]>);
+
+    /// How many keys the cache has evicted since it started, if it says.
+    async fn evictions(&self) -> Result<Option<u64>>;
+}
+
+/// What others have done to the keys. A key that expires or is evicted counts as written.
+#[derive(Default)]
+pub struct Reports {
+    pub written: Vec<Vec<u8>>,
+    pub was_flushed: bool,
+}
+
+/// Which source last wrote each key of a mirror that several sources share.
+pub trait Claims {
+    /// What every daemon has saved on each server. It shows whether a mirror is shared.
+    async fn markers(&self) -> Result<Vec<Markers>>;
+
+    async fn claim(&self, names: &[&[u8]], owner: &str) -> Result<()>;
+
+    async fn drop_claims(&self, names: &[&[u8]]) -> Result<()>;
+
+    async fn claimants(&self, names: &[&[u8]]) -> Result<Vec<Option<String>>>;
+}

@@ -1,0 +1,133 @@
+//! The cache as the rules see it: it takes their items, and sizes its reads by the values that it has met.
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::rc::Rc;
+
+use anyhow::Result;
+use tokio::time::Instant;
+
+use super::ends::{Cache, CacheKey, Outcome, Swap};
+use crate::rules::{Item, Plan};
+use crate::value::Cached;
+use crate::value::spec::Expiry;
+
+/// So few are read without asking for their sizes.
+const FEW_KEYS: usize = 8;
+const BYTES_PER_READ: usize = 1 << 20;
+const MOST_KEYS_PER_READ: usize = 1024;
+/// Until some have been read, values are taken to be this large.
+const ASSUMED_SIZE: usize = 64 << 10;
+
+pub struct RuleCache<C> {
+    pub store: Rc<C>,
+    plan: Rc<Plan>,
+    /// The size of the largest recent value.
+    largest_value: Cell<usize>,
+}
+
+pub struct ValueWrite<'a> {
+    pub item: Item<'a>,
+    /// What the key held before the row was read.
+    pub old: Cached,
+    pub new: Cached,
+    pub expiry: Expiry,
+}
+
+impl<C: Cache> RuleCache<C> {
+    pub fn new(store: Rc<C>, plan: Rc<Plan>) -> Self {
+        Self { store, plan, largest_value: Cell::new(ASSUMED_SIZE) }
+    }
+
+    #[inline]
+    fn key_of<'a>(&'a self, item: Item<'a>) -> CacheKey<'a> {
+        let target = self.plan.target(item.origin.target);
+        let (key, field) = target.split(item.name);
+        CacheKey { key, field, channel: target.rule.publish.as_deref() }
+    }
+
+    fn keys_of<'a>(&'a self, items: &[Item<'a>]) -> Vec<CacheKey<'a>> {
+        items.iter().map(|&item| self.key_of(item)).collect()
+    }
+
+    /// Removes the keys or fields, and then announces them.
+    pub async fn delete<'a>(&self, items: impl Iterator<Item = Item<'a>> + Clone) -> Result<()> {
+        self.store.delete(items.clone().map(|item| self.key_of(item))).await?;
+        // A mirror must learn of each key that it loses, also to a neighbouring rule of ours.
+        if self.plan.mirrors().next().is_some() {
+            let shared = items.filter(|item| !self.plan.target(item.origin.target).neighbours.is_empty());
+            self.store.report_as_written(shared.map(|item| self.key_of(item).key));
+        }
+        Ok(())
+    }
+
+    pub async fn announce<'a>(&self, items: impl Iterator<Item = Item<'a>>) -> Result<()> {
+        self.store.announce(items.map(|item| self.key_of(item))).await
+    }
+
+    pub async fn may_hold_any(&self, items: &[Item<'_>]) -> Result<bool> {
+        self.store.may_hold_any(&self.keys_of(items)).await
+    }
+
+    /// For each item, whether it is cached.
+    pub async fn holds(&self, items: &[Item<'_>]) -> Result<Vec<bool>> {
+        self.store.holds(&self.keys_of(items)).await
+    }
+
+    /// Cuts items into chunks that can be read at once. It cuts off each only when it is asked for, so that it fits
+    /// the values that were seen by then.
+    pub fn in_reads<'a, T>(&self, mut items: &'a [T]) -> impl Iterator<Item = &'a [T]> {
+        std::iter::from_fn(move || {
+            let at_once = (BYTES_PER_READ / self.largest_value.get().max(1)).clamp(1, MOST_KEYS_PER_READ);
+            items.split_off(..items.len().min(at_once)).filter(|chunk| !chunk.is_empty())
+        })
+    }
+
+    /// Cuts items that may hold anything into runs that can be read at once, by asking for their sizes.
+    pub async fn runs_by_size(&self, items: &[Item<'_>]) -> Result<Vec<Range<usize>>> {
+        let mut runs = Vec::new();
+        let mut start = 0;
+        if items.len() > FEW_KEYS {
+            let mut bytes = 0;
+            for (index, size) in self.store.sizes(&self.keys_of(items)).await?.into_iter().enumerate() {
+                if bytes > BYTES_PER_READ {
+                    runs.push(start..index);
+                    start = index;
+                    bytes = 0;
+                }
+                bytes += size.unwrap_or(self.largest_value.get());
+            }
+        }
+        runs.push(start..items.len());
+        Ok(runs)
+    }
+
+    pub async fn read(&self, items: &[Item<'_>]) -> Result<Vec<Cached>> {
+        let values = self.store.read(&self.keys_of(items)).await?;
+        // A large value is forgotten by and by: each full read halves what is left of it.
+        let recent = self.largest_value.get();
+        let faded = recent - recent * values.len().min(32) / 64;
+        self.largest_value.set(values.iter().map(Cached::size).fold(faded, usize::max));
+        Ok(values)
+    }
+
+    /// Those of the items that hold a value.
+    pub async fn read_present<'a>(&self, items: &[Item<'a>]) -> Result<Vec<(Item<'a>, Cached)>> {
+        let values = items.iter().copied().zip(self.read(items).await?);
+        Ok(values.filter(|(_, value)| *value != Cached::Absent).collect())
+    }
+
+    pub async fn swap(
+        &self,
+        writes: &[ValueWrite<'_>],
+        deadline: Option<Instant>,
+        when_full: bool,
+    ) -> Result<Vec<Outcome>> {
+        let mut swaps = Vec::with_capacity(writes.len());
+        for ValueWrite { item, old, new, expiry } in writes {
+            self.largest_value.set(self.largest_value.get().max(new.size()));
+            swaps.push(Swap { key: self.key_of(*item), old, new, expiry: *expiry });
+        }
+        self.store.swap(&swaps, deadline, when_full).await
+    }
+}

@@ -19,14 +19,24 @@ macro_rules! chain {
 const BY_ID: &str = "rules: [{table: shop.offer, key: 'offer:{id}'}, {table: shop.bid, key: 'bid:{id}'}]";
 const BY_PARENT: &str = "rules: [{table: shop.offer, key: 'offers-of:{product_id|or:none}'}]";
 
+const BADGES: &str = "CREATE TABLE badge (id INT PRIMARY KEY, category_id INT,
+                          FOREIGN KEY (category_id) REFERENCES category (id) ON DELETE SET NULL);
+                      INSERT INTO badge VALUES (1, 20)";
+const BY_LOOKUP: &str =
+    "rules: [{table: shop.category, key: 'badge:{b}', lookup: 'SELECT id b FROM shop.badge WHERE category_id = :id'}]";
+
 cases! {
     lookup_whose_rows_are_unlinked_first {
-        setup: "CREATE TABLE badge (id INT PRIMARY KEY, category_id INT,
-                                    FOREIGN KEY (category_id) REFERENCES category (id) ON DELETE SET NULL);
-                INSERT INTO badge VALUES (1, 20)",
-        config: "rules: [{table: shop.category, key: 'badge:{b}', lookup: 'SELECT id b FROM shop.badge WHERE category_id = :id'}]",
+        on: &[Flavor::MySql84, Flavor::MySql57, Flavor::MySql80, Flavor::MariaDb],
+        setup: BADGES, config: BY_LOOKUP,
         change: "DELETE FROM category WHERE id = 20",
         gone: &["badge:1"], kept: &["badge:new"], sweep: Sweep::For("cascade"),
+    }
+    // MySQL 9.6 logs the unlinked rows, and they give the exact keys.
+    lookup_whose_unlinked_rows_are_logged {
+        on: &[Flavor::MySql96], setup: BADGES, config: BY_LOOKUP,
+        change: "DELETE FROM category WHERE id = 20",
+        gone: &["badge:1"], kept: &["badge:2", "badge:new"],
     }
     // Keeping the other rows' keys is what stops frequent parent deletes from emptying a child's cache.
     delete_removes_only_the_keys_of_rows_that_went {

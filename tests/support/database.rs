@@ -119,6 +119,8 @@ pub struct Database {
     pub flavor: Flavor,
     /// Server flags, which override the harness's own. A change takes effect at the next [`Self::restart`].
     pub flags: Vec<String>,
+    /// Added to the server's environment at the next [`Self::restart`].
+    pub env: Vec<(String, String)>,
     process: Option<Process>,
     port: Port,
     dir: TempDir,
@@ -129,7 +131,7 @@ impl Database {
         let dir = scratch_dir();
         run(Command::new("cp").arg("-R").arg(flavor.template(flags)).arg(dir.path().join("data")));
         let flags = flags.iter().map(ToString::to_string).collect();
-        let mut database = Self { flavor, flags, process: None, port: Port::reserve(), dir };
+        let mut database = Self { flavor, flags, env: Vec::new(), process: None, port: Port::reserve(), dir };
         database.restart();
         database.sql(&format!(
             "SET sql_log_bin = 0;
@@ -150,7 +152,8 @@ impl Database {
             .args(["--log-bin=binlog", "--binlog-format=ROW", "--log-slave-updates", "--relay-log=relay"])
             .args(["--sync-binlog=0", "--innodb-flush-log-at-trx-commit=2", "--performance-schema=OFF"])
             .arg("--innodb-use-native-aio=OFF")
-            .args(&self.flags);
+            .args(&self.flags)
+            .envs(self.env.iter().cloned());
         let mut process = Process::spawn(&mut command, &self.dir.path().join("log"));
         let settled = holds_within(PATIENCE * 4, || !process.alive() || self.try_connect().is_ok());
         assert!(settled && process.alive(), "{} did not start:\n{}", self.flavor, tail(&self.log()));

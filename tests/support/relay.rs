@@ -7,6 +7,8 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::wait_for;
+
 pub struct Relay {
     port: u16,
     state: Arc<Mutex<State>>,
@@ -18,6 +20,10 @@ struct State {
     delay: Duration,
     refusing: bool,
     closed: bool,
+    /// The bytes that [`Relay::hold_at`] is looking for.
+    awaited: Option<Vec<u8>>,
+    /// What a client sent with those bytes, until it is let through.
+    held: Option<Vec<u8>>,
     links: Vec<Weak<Link>>,
     /// Kept here so that their sockets stay open when one end hangs up.
     frozen: Vec<Arc<Link>>,
@@ -80,6 +86,23 @@ impl Relay {
         self.state().delay = one_way;
     }
 
+    /// Holds back the next message from a client that has these bytes, so that a test can act at that exact step.
+    pub fn hold_at(&self, bytes: &[u8]) {
+        self.state().awaited = Some(bytes.to_vec());
+    }
+
+    /// Waits until a message is held back, and returns it as text.
+    #[track_caller]
+    pub fn wait_until_holding(&self) -> String {
+        wait_for("the message to hold back", || self.state().held.is_some());
+        String::from_utf8_lossy(self.state().held.as_ref().expect("a held message")).into_owned()
+    }
+
+    /// Lets the held message through.
+    pub fn release(&self) {
+        self.state().held = None;
+    }
+
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap()
     }
@@ -89,6 +112,7 @@ impl Drop for Relay {
     fn drop(&mut self) {
         self.state().closed = true;
         self.cut();
+        self.release();
         // Wakes the accepting thread, so that it ends.
         let _ = TcpStream::connect(("127.0.0.1", self.port));
     }
@@ -122,6 +146,21 @@ fn accept(listener: &TcpListener, shared: &Arc<Mutex<State>>) {
     }
 }
 
+/// Returns at once, unless this is the message that [`Relay::hold_at`] is looking for.
+fn hold_if_awaited(message: &[u8], shared: &Mutex<State>) {
+    let mut state = shared.lock().unwrap();
+    let Some(awaited) = &state.awaited else { return };
+    if !message.windows(awaited.len()).any(|part| part == awaited) {
+        return;
+    }
+    state.awaited = None;
+    state.held = Some(message.to_vec());
+    drop(state);
+    while shared.lock().unwrap().held.is_some() {
+        thread::sleep(Duration::from_millis(1));
+    }
+}
+
 /// Copies one direction. Reading and writing run apart, so that a delay doesn't limit the rate.
 fn carry(link: Arc<Link>, from: usize, state: Arc<Mutex<State>>) {
     let (sender, in_flight) = mpsc::sync_channel::<(Instant, Vec<u8>)>(256);
@@ -129,6 +168,9 @@ fn carry(link: Arc<Link>, from: usize, state: Arc<Mutex<State>>) {
     thread::spawn(move || {
         let mut buffer = vec![0; 64 << 10];
         while let Ok(length @ 1..) = (&reading.ends[from]).read(&mut buffer) {
+            if from == 0 {
+                hold_if_awaited(&buffer[..length], &state);
+            }
             let due = Instant::now() + state.lock().unwrap().delay;
             if sender.send((due, buffer[..length].to_vec())).is_err() {
                 break;

@@ -126,6 +126,36 @@ fn each_ssl_mode_accepts_and_refuses_what_it_should() {
 }
 
 #[test]
+fn a_dropped_handshake_does_not_turn_tls_off() {
+    /// How the first record of a TLS handshake begins.
+    const CLIENT_HELLO: &[u8] = &[0x16, 0x03, 0x01];
+    let certificates = Certificates::new();
+    let cert = format!("--ssl-cert={}", certificates.path("loopback.pem"));
+    let key = format!("--ssl-key={}", certificates.path("loopback.key"));
+    for flavor in Flavor::covered_among(ONE_OF_EACH) {
+        println!("on {flavor}");
+        let shop = Shop::alone(flavor, &[&cert, &key]);
+        // With this, a daemon that went on without TLS could not log in.
+        shop.sql("ALTER USER unstale@localhost REQUIRE SSL");
+        let relays = shop.relays();
+        // The URL has no ssl-mode, which means `preferred`.
+        let mut daemon = relays.daemon(&[PRODUCT_RULE]);
+
+        relays.to_db.hold_at(CLIENT_HELLO);
+        daemon.spawn();
+        relays.to_db.wait_until_holding();
+        relays.to_db.cut();
+        relays.to_db.release();
+
+        daemon.wait_until_ready();
+        shop.cache.fill(&["product:1"]);
+        shop.sql("UPDATE product SET stock = stock + 1 WHERE id = 1");
+        shop.cache.expect_gone(&["product:1"]);
+        assert!(!daemon.log().contains("Access denied"), "it tried to log in without TLS");
+    }
+}
+
+#[test]
 fn redis_over_tls() {
     let (certificates, port) = (Certificates::new(), Port::reserve());
     let (number, cert, key) =

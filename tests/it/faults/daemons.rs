@@ -110,6 +110,30 @@ rules:
     assert!(leads(&standby) && !disturbed());
 }
 
+/// A renewal reads the lock and then extends it. Here the lock goes in between, so there is nothing to extend.
+#[test]
+fn a_renewal_that_finds_the_lock_gone_does_not_count() {
+    let shop = Shop::usual();
+    let relays = shop.relays();
+    let daemon = relays.daemon(UNGUARDED).started();
+    let lock = shop.cache.keys("unstale:lock:*").remove(0);
+    let on_the_lock = |command: &str| format!("{command}\r\n${}\r\n{lock}", lock.len());
+
+    relays.to_cache.hold_at(on_the_lock("PEXPIRE").as_bytes());
+    relays.to_cache.wait_until_holding();
+    shop.cache.call::<()>(&["DEL", &lock]);
+    relays.to_cache.hold_at(lock.as_bytes());
+    relays.to_cache.release();
+
+    // A daemon that believed in the renewal would lead without the lock, and only read it again at the next one.
+    let next = relays.to_cache.wait_until_holding();
+    assert!(next.contains(&on_the_lock("SET")), "it did not claim the lock anew: {next:?}");
+    shop.cache.set(&lock, "a rival");
+    relays.to_cache.release();
+    daemon.wait_until_standby();
+    assert_eq!(shop.cache.get(&lock).as_deref(), Some("a rival"));
+}
+
 #[test]
 fn daemons_with_other_rules_or_another_cache_all_work() {
     let shop = Shop::shared(Flavor::last_covered(), &[]);

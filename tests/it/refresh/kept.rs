@@ -117,6 +117,42 @@ fn flags_are_written_as_they_are_meant_or_refused() {
 }
 
 #[test]
+fn times_are_in_the_zone_of_the_servers_host() {
+    // Central Europe, written out so that the test needs no zone files.
+    const HOST_ZONE: &str = "CET-1CEST,M3.5.0,M10.5.0/3";
+    // A moment in UTC, what the server's clients see, and the same with its offset.
+    const MOMENTS: [(&str, &str, &str); 4] = [
+        ("2024-01-15 23:30:00", "2024-01-16 00:30:00", "2024-01-16T00:30:00+01:00"),
+        ("2024-03-31 00:59:59", "2024-03-31 01:59:59", "2024-03-31T01:59:59+01:00"),
+        ("2024-03-31 01:00:00", "2024-03-31 03:00:00", "2024-03-31T03:00:00+02:00"),
+        ("2037-07-01 12:00:00", "2037-07-01 14:00:00", "2037-07-01T14:00:00+02:00"),
+    ];
+    let rules = "rules:
+      - {table: shop.meeting, key: 'agenda:{at}'}
+      - {table: shop.meeting, key: 'plain:{id}', action: mirror, value: {columns: at}}
+      - {table: shop.meeting, key: 'zoned:{id}', action: mirror, value: {columns: at, dates: rfc3339}}";
+    for flavor in Flavor::covered() {
+        println!("on {flavor}");
+        let mut shop = Shop::alone(flavor, &[]);
+        shop.db.env.push(("TZ".into(), HOST_ZONE.into()));
+        shop.db.restart();
+        assert_eq!(shop.value("SELECT @@time_zone"), "SYSTEM");
+        shop.sql("CREATE TABLE meeting (id INT PRIMARY KEY, at TIMESTAMP NULL)");
+        let _daemon = shop.daemon(&[rules]).started();
+
+        for (id, (utc, seen, with_offset)) in MOMENTS.into_iter().enumerate() {
+            let agenda = format!("agenda:{seen}");
+            shop.cache.fill(&[&agenda]);
+            shop.sql(&format!("SET time_zone = '+00:00'; INSERT INTO meeting VALUES ({id}, '{utc}')"));
+            assert_eq!(shop.value(&format!("SELECT at FROM meeting WHERE id = {id}")), seen);
+            shop.cache.expect_gone(&[&agenda]);
+            shop.cache.expect_value(&format!("plain:{id}"), &format!(r#"{{"at":"{seen}"}}"#));
+            shop.cache.expect_value(&format!("zoned:{id}"), &format!(r#"{{"at":"{with_offset}"}}"#));
+        }
+    }
+}
+
+#[test]
 fn each_pass_of_the_repeated_hour_has_its_own_instant() {
     const PARIS_IN_2024: &str = "USE mysql;
         INSERT INTO time_zone VALUES (1, 'N');

@@ -73,7 +73,12 @@ fn busy() {
         cache.connect().send_packed_command(&script).unwrap();
         wait_for("BUSY", || cache.try_call::<()>(&["PING"]).is_err_and(|error| error.code() == Some("BUSY")));
     };
-    ride_out(run_for_ever, |cache| cache.call(&["SCRIPT", "KILL"]));
+    let kill_the_script = |cache: &Redis| {
+        cache.call::<()>(&["SCRIPT", "KILL"]);
+        // Redis answers before the script has ended, and is busy until it has.
+        wait_for("the script to end", || cache.try_call::<()>(&["PING"]).is_ok());
+    };
+    ride_out(run_for_ever, kill_the_script);
 }
 
 #[test]

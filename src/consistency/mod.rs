@@ -1,5 +1,4 @@
-//! The logic that closes the races. It is handed the time and owns no socket, so that `simulation` can drive it
-//! through every kind of interleaving.
+//! The logic that closes the races and decides where to resume. It is handed the time, and owns no socket.
 
 pub mod checkpoint;
 pub mod fence;

@@ -1,12 +1,11 @@
 //! Where a session begins: at the oldest position that any of its rules needs. A rule whose position is lost is swept.
 
-use std::collections::BTreeSet;
-
 use anyhow::{Result, anyhow};
 use jiff::tz::TimeZone;
 
 use super::session::Session;
-use crate::consistency::checkpoint::{Checkpoint, Choice, Owed, RuleChoice, RuleRecord, Undoable, choose};
+use crate::consistency::checkpoint::inherit::{inherit, owed_at_start};
+use crate::consistency::checkpoint::{Checkpoint, Choice, RuleRecord, Undoable, choose};
 use crate::model::Position;
 use crate::model::error::{ErrorKind, classify, describe};
 use crate::mysql::{Db, fitness, log};
@@ -14,12 +13,9 @@ use crate::pipeline::Database;
 use crate::pipeline::batches::RuleAhead;
 use crate::pipeline::ends::Tracking;
 use crate::redis::marker;
+use crate::rules::Reason;
 use crate::rules::catalog::facts::KnownKeys;
-use crate::rules::{Reason, Rule};
 use crate::telemetry::unix_time;
-
-/// Markers of older rules than this have long been taken over by others that are remembered.
-const MOST_PREDECESSORS: usize = 32;
 
 pub struct StartingPoint {
     pub database: Database<Db>,
@@ -143,7 +139,7 @@ impl Session<'_> {
         let mut reasons = Vec::new();
         let mut rules_ahead = Vec::new();
         for ((rule, choice), has_lost_log) in plan.rules.iter().zip(&choices).zip(has_lost_log) {
-            let (owed, reason) = owed(rule, choice, &now, has_lost_log, went_back).unzip();
+            let (owed, reason) = owed_at_start(rule, choice, &now, has_lost_log, went_back).unzip();
             reasons.push(reason.unwrap_or(Reason::Fill));
             let record = now.rules.get_mut(&rule.fingerprint).expect("one for each rule");
             record.owed = owed;
@@ -203,57 +199,6 @@ async fn furthest_seen(db: &Db, checkpoints: &[&Checkpoint]) -> Result<Position>
         return Ok(furthest.clone());
     }
     Ok(Position { gtids: furthest.gtids.clone(), ..log::anchored_end(db).await? })
-}
-
-/// What a rule needs beyond the log, and why.
-fn owed(
-    rule: &Rule,
-    choice: &RuleChoice<'_>,
-    now: &Checkpoint,
-    has_lost_log: bool,
-    went_back: bool,
-) -> Option<(Owed, Reason)> {
-    let inherited = records(rule, choice).filter_map(|record| record.owed).max();
-    if choice.has_lost_marker {
-        return Some((Owed::Sweep, Reason::LostMarker));
-    } else if has_lost_log || inherited == Some(Owed::Sweep) {
-        return Some((Owed::Sweep, Reason::LostLog));
-    } else if !rule.effect.keeps_every_row() {
-        return None;
-    } else if choice.is_emptied || went_back {
-        return Some((Owed::Fill, Reason::LostMarker));
-    }
-    // Redis tells nobody of the keys that it drops while no daemon is connected.
-    let left_it_whole = |checkpoint: &&Checkpoint| {
-        checkpoint.record_of(rule).is_some()
-            && (&checkpoint.zone, &checkpoint.redis) == (&now.zone, &now.redis)
-            && checkpoint.evictions.is_some_and(|evictions| Some(evictions) == now.evictions)
-    };
-    let is_whole =
-        !choice.checkpoints.is_empty() && choice.checkpoints.iter().all(left_it_whole) && rule.effect.ttl().is_none();
-    if is_whole && inherited.is_none() { None } else { Some((Owed::Fill, Reason::Fill)) }
-}
-
-/// What the chosen checkpoints say of a rule, and of those that it was before an edit.
-fn records<'a>(rule: &'a Rule, choice: &'a RuleChoice<'_>) -> impl Iterator<Item = &'a RuleRecord> {
-    choice.checkpoints.iter().flat_map(move |checkpoint| {
-        let predecessors = choice.predecessors.iter().filter_map(|&fingerprint| checkpoint.rules.get(fingerprint));
-        checkpoint.record_of(rule).into_iter().chain(predecessors)
-    })
-}
-
-fn inherit(record: &mut RuleRecord, rule: &Rule, choice: &RuleChoice<'_>) {
-    let mut seen = BTreeSet::from([&*rule.fingerprint]);
-    let earlier = records(rule, choice).flat_map(|earlier| earlier.replaces.iter().map(String::as_str));
-    let replaced = choice.predecessors.iter().copied().chain(earlier).filter(|fingerprint| seen.insert(fingerprint));
-    record.replaces = replaced.take(MOST_PREDECESSORS).map(str::to_owned).collect();
-    if rule.effect.keeps_every_row() {
-        record.claims = records(rule, choice)
-            .map(|earlier| &earlier.claims)
-            .max_by_key(|claims| claims.len())
-            .cloned()
-            .unwrap_or_default();
-    }
 }
 
 /// Tells time zones apart, whatever they are called.

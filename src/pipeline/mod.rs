@@ -13,6 +13,8 @@ mod queue;
 pub mod retry;
 mod rule_cache;
 mod schema;
+#[cfg(test)]
+mod simulation;
 mod stages;
 mod watermarks;
 

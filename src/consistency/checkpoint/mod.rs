@@ -2,6 +2,7 @@
 //! The file and the marker in Redis hold the same text.
 
 mod choose;
+pub mod inherit;
 mod version_1;
 
 use std::collections::BTreeMap;

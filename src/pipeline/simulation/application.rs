@@ -1,0 +1,153 @@
+//! Readers that fill the cache and writers that change rows. No writer clears a key itself.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::timeout;
+
+use super::setup::{Encoding, WINDOW};
+use super::world::{Commit, ItemRow, KEYS, Meaning, StoredValue, World, pause};
+use crate::consistency::Millis;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Load {
+    /// Several readers that stall at random, and changes in bursts.
+    Mixed,
+    /// Changes, evictions and flushes, and no reader who would put back what the daemon leaves out.
+    Losses,
+    /// One change to a key that is read again as soon as it is missing.
+    HotKey,
+    /// The same, and one reader that has the old row and stores it late.
+    HotKeyAndStraggler,
+}
+
+impl Load {
+    /// Ends after the last change.
+    pub async fn write(self, world: &World) {
+        if matches!(self, Self::Mixed | Self::Losses) {
+            for _ in 0..=world.below(8) {
+                pause(world.span(3 * WINDOW)).await;
+                change_at_random(world);
+                if self == Self::Losses {
+                    pause(world.span(WINDOW)).await;
+                    lose_at_random(world);
+                }
+            }
+            return;
+        }
+        pause(1000).await;
+        let old = world.row_at(0, 0);
+        world.misses.set(0);
+        world.append(Commit { key: 0, row: Some(ItemRow { price: 1, note: None }), logs_rows: true });
+        if self == Self::HotKeyAndStraggler {
+            pause(world.span(world.setup.longest_stall)).await;
+            set(world, 0, Meaning::Row(old));
+        }
+    }
+
+    /// Never ends.
+    pub async fn read(self, world: &World) {
+        match self {
+            Self::Mixed => {
+                join_all((0..2 * KEYS.len()).map(|reader| read_at_random(world, reader % KEYS.len()))).await;
+            }
+            Self::Losses => std::future::pending().await,
+            Self::HotKey | Self::HotKeyAndStraggler => loop {
+                fetch(world, 0, 1).await;
+                if world.meaning(0).is_some() {
+                    drop(timeout(Duration::from_millis(200), world.emptied.notified()).await);
+                }
+            },
+        }
+    }
+}
+
+fn change_at_random(world: &World) {
+    let key = world.below(KEYS.len() as u64) as usize;
+    let old = world.row_at(world.head(), key);
+    let price = world.below(3) as u8;
+    let row = match old {
+        Some(_) if world.one_in(8) => None,
+        Some(old) if world.one_in(2) => Some(ItemRow { note: old.note.xor(Some(price)), ..old }),
+        _ => Some(ItemRow { price, note: old.and_then(|old| old.note) }),
+    };
+    world.append(Commit { key, row, logs_rows: !world.setup.statements || world.one_in(2) });
+}
+
+fn lose_at_random(world: &World) {
+    if world.one_in(3) {
+        world.flush();
+    } else {
+        world.evict(world.below(KEYS.len() as u64) as usize);
+    }
+}
+
+/// Most reads come just after a change or a delete, since the others can't race with anything.
+async fn read_at_random(world: &World, key: usize) {
+    loop {
+        tokio::select! {
+            biased;
+            () = world.logged.notified() => {}
+            () = world.emptied.notified() => {}
+            () = pause(world.below(WINDOW)) => {}
+        }
+        pause(world.span(100)).await;
+        if world.one_in(8) {
+            world.evict(key);
+        }
+        fetch(world, key, world.setup.longest_stall).await;
+    }
+}
+
+/// One read of cache-aside, with a lease if the setup has them.
+async fn fetch(world: &World, key: usize, longest_stall: Millis) {
+    if let Some(found) = world.call(|| world.meaning(key)).await {
+        if world.setup.renews && matches!(found, Meaning::Row(_)) {
+            world.call(|| world.report(Some(key))).await;
+        }
+        return;
+    }
+    let lease = Meaning::Lease(world.below(u64::MAX));
+    if world.setup.leases && !world.call(|| set_if(world, key, None, lease)).await {
+        return;
+    }
+    world.misses.set(world.misses.get() + 1);
+    let server = world.below(world.visible.len() as u64) as usize;
+    let row = Meaning::Row(world.call(|| world.select(server, key)).await);
+    if world.one_in(2) {
+        pause(world.span(longest_stall)).await;
+    }
+    if world.setup.leases {
+        world.call(|| set_if(world, key, Some(lease), row)).await;
+    } else {
+        world.call(|| set(world, key, row)).await;
+    }
+}
+
+fn set_if(world: &World, key: usize, expected: Option<Meaning>, new: Meaning) -> bool {
+    let is_as_expected = world.meaning(key) == expected;
+    if is_as_expected {
+        set(world, key, new);
+    }
+    is_as_expected
+}
+
+fn set(world: &World, key: usize, meaning: Meaning) {
+    world.store(key, Some(StoredValue { meaning, bytes: encode(key, meaning, world.setup.encoding) }), "a reader");
+    world.report(Some(key));
+}
+
+fn encode(key: usize, meaning: Meaning, encoding: Encoding) -> Vec<u8> {
+    let ItemRow { price, note } = match meaning {
+        Meaning::Lease(token) => return [crate::client::LEASE_PREFIX, &token.to_be_bytes()].concat(),
+        Meaning::Row(None) => return Vec::new(),
+        Meaning::Row(Some(row)) => row,
+    };
+    let text = match (encoding, note) {
+        (Encoding::Opaque, _) => format!("Item[{price}, {note:?}]"),
+        (_, Some(note)) => format!(r#"{{"id":{key},"price":{price},"note":{note}}}"#),
+        (Encoding::Json, None) => format!(r#"{{"id":{key},"price":{price},"note":null}}"#),
+        (Encoding::JsonWithoutNulls, None) => format!(r#"{{"id":{key},"price":{price}}}"#),
+    };
+    text.into()
+}

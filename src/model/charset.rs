@@ -17,7 +17,7 @@ pub enum Charset {
 }
 
 impl Charset {
-    /// The sets that need no table.
+    /// Returns the set of this name if it is a form of Unicode, and so needs no table from the server.
     pub fn unicode(name: &str) -> Option<Self> {
         Some(match name {
             "" | "binary" | "utf8" | "utf8mb3" | "utf8mb4" => Self::Utf8,
@@ -35,11 +35,9 @@ impl Charset {
             Self::Utf8 => out.extend_from_slice(bytes),
             Self::Utf16(encoding) => out.extend_from_slice(encoding.decode_without_bom_handling(bytes).0.as_bytes()),
             Self::Utf32 => {
-                bytes
-                    .as_chunks()
-                    .0
-                    .iter()
-                    .for_each(|unit| push(char::from_u32(u32::from_be_bytes(*unit)).unwrap_or('?')));
+                for unit in bytes.as_chunks().0 {
+                    push(char::from_u32(u32::from_be_bytes(*unit)).unwrap_or('?'));
+                }
             }
             Self::Mapped(name, table) => {
                 let mut rest = bytes;
@@ -62,10 +60,12 @@ fn first_character(name: &str, table: &HashMap<u32, char>, bytes: &[u8]) -> (cha
         }
     }
     // There are a million four-byte sequences, too many to ask for, and all tables agree on them.
-    match bytes.get(..4).filter(|_| name == "gb18030") {
-        Some(four) => (encoding_rs::GB18030.decode_without_bom_handling(four).0.chars().next().unwrap_or('?'), 4),
-        None => ('?', 1),
+    if name == "gb18030"
+        && let Some(four) = bytes.get(..4)
+    {
+        return (encoding_rs::GB18030.decode_without_bom_handling(four).0.chars().next().unwrap_or('?'), 4);
     }
+    ('?', 1)
 }
 
 impl fmt::Debug for Charset {

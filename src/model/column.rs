@@ -6,16 +6,16 @@ use super::{Charset, quote};
 pub struct Column {
     pub name: String,
     pub kind: Kind,
-    /// As the server prints it, like `decimal(10,2) unsigned`.
+    /// The type as the server prints it, like `decimal(10,2) unsigned`.
     pub declared: String,
     pub nullable: bool,
-    /// Empty for anything but text.
+    /// The collation's name, which is empty for anything but text.
     pub collation: String,
     pub ignores_case: bool,
     pub auto_increment: bool,
     /// A generated column's expression, as the server prints it.
     pub generated: Option<String>,
-    /// MariaDB's JSON is text with a check on it.
+    /// The values are JSON. `kind` doesn't always tell, since MariaDB's JSON is text with a check on it.
     pub holds_json: bool,
 }
 
@@ -59,14 +59,15 @@ pub enum Kind {
     Inet4,
     Inet6,
     Json,
-    /// Geometry, vectors and whatever comes next.
+    /// A type whose text is never decoded: geometry, vectors and any that a later server adds.
     Opaque,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Labels {
     pub names: Vec<String>,
-    /// `information_schema` shows `?` for each character that takes four bytes in UTF-8.
+    /// A `?` in a name may stand for another character. `information_schema` shows one for each character that takes
+    /// four bytes in UTF-8.
     pub lossy: bool,
 }
 
@@ -139,7 +140,8 @@ impl Column {
         self.generated.as_ref().is_some_and(|sql| sql.to_lowercase().contains(&quote(name).to_lowercase()))
     }
 
-    /// A FLOAT prints only six digits, and a TIMESTAMP prints the same in both passes of the hour that autumn repeats.
+    /// Whether different values can print the same. A FLOAT prints only six digits, and a TIMESTAMP prints the same in
+    /// both passes of the hour that is repeated when the clocks go back.
     pub fn has_inexact_text(&self) -> bool {
         matches!(self.kind, Kind::Float { bytes: 4, .. } | Kind::Timestamp { .. })
     }

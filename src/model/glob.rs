@@ -1,46 +1,59 @@
 //! Globs over keys and table names.
 
-use std::fmt::Write;
-
 use regex::bytes::RegexSet;
 
 use super::TableName;
 
-/// Globs as Redis reads them: `*`, `?`, `[a-z]`, `[^a]` and `\`.
+/// Compiles globs as Redis reads them: `*`, `?`, `[a-z]`, `[^a]` and `\`.
 pub fn key_globs<'a>(globs: impl Iterator<Item = &'a str>) -> Result<RegexSet, regex::Error> {
-    RegexSet::new(globs.map(|glob| {
-        let (mut regex, mut bytes, mut in_class) = (String::from("(?s-u)^"), glob.bytes(), false);
-        while let Some(byte) = bytes.next() {
-            match (byte, in_class) {
-                (b'*', false) => regex += ".*",
-                (b'?', false) => regex += ".",
-                (b'[', false) | (b']', true) => {
-                    regex.push(byte.into());
-                    in_class = !in_class;
-                }
-                (b'^' | b'-', true) => regex.push(byte.into()),
-                (b'\\', _) => drop(write!(regex, r"\x{:02x}", bytes.next().unwrap_or(byte))),
-                _ => drop(write!(regex, r"\x{byte:02x}")),
+    RegexSet::new(globs.map(glob_to_regex))
+}
+
+fn glob_to_regex(glob: &str) -> String {
+    let literal = |byte: u8| format!(r"\x{byte:02x}");
+    // Keys are any bytes, so `.` must match newlines and invalid UTF-8 too.
+    let mut regex = String::from("(?s-u)^");
+    let mut bytes = glob.bytes();
+    let mut in_class = false;
+    while let Some(byte) = bytes.next() {
+        match (byte, in_class) {
+            (b'*', false) => regex += ".*",
+            (b'?', false) => regex += ".",
+            (b'[', false) | (b']', true) => {
+                regex.push(byte.into());
+                in_class = !in_class;
             }
+            (b'^' | b'-', true) => regex.push(byte.into()),
+            (b'\\', _) => regex += &literal(bytes.next().unwrap_or(byte)),
+            _ => regex += &literal(byte),
         }
-        regex + "$"
-    }))
+    }
+    regex + "$"
 }
 
 /// A SCAN pattern for the keys that start with these bytes, whatever they are.
 pub fn starting_with(prefix: &[u8]) -> Vec<u8> {
-    let escaped = prefix.iter().flat_map(|byte| br"*?[]\".contains(byte).then_some(b'\\').into_iter().chain([*byte]));
-    escaped.chain([b'*']).collect()
+    let mut pattern = Vec::new();
+    for &byte in prefix {
+        if br"*?[]\".contains(&byte) {
+            pattern.push(b'\\');
+        }
+        pattern.push(byte);
+    }
+    pattern.push(b'*');
+    pattern
 }
 
 /// Whether a name fits a pattern in which `*` stands for anything.
 pub fn fits(pattern: &str, name: &str) -> bool {
     let Some((head, rest)) = pattern.split_once('*') else { return pattern == name };
     let (middle, tail) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = name.strip_prefix(head).and_then(|name| name.strip_suffix(tail));
-    between
-        .and_then(|name| middle.split('*').try_fold(name, |name, part| Some(&name[name.find(part)? + part.len()..])))
-        .is_some()
+    let Some(mut unmatched) = name.strip_prefix(head).and_then(|name| name.strip_suffix(tail)) else { return false };
+    for part in middle.split('*') {
+        let Some(at) = unmatched.find(part) else { return false };
+        unmatched = &unmatched[at + part.len()..];
+    }
+    true
 }
 
 pub fn fits_table(pattern: &TableName, name: &TableName) -> bool {

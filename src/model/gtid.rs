@@ -26,7 +26,7 @@ pub type TaggedUuid = ([u8; 16], Option<Arc<str>>);
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct GtidSet {
-    /// Sorted ranges that don't touch.
+    /// Each MySQL server's transaction numbers, as sorted ranges that don't touch.
     servers: BTreeMap<TaggedUuid, Vec<Range<u64>>>,
     /// The server and number of each domain's last transaction.
     domains: BTreeMap<u32, (u32, u64)>,
@@ -48,7 +48,9 @@ impl GtidSet {
             GtidSource::Server { uuid, tag } => {
                 insert(self.servers.entry((uuid, tag)).or_default(), gtid.number..gtid.number.saturating_add(1));
             }
-            GtidSource::Domain { domain, server } => drop(self.domains.insert(domain, (server, gtid.number))),
+            GtidSource::Domain { domain, server } => {
+                self.domains.insert(domain, (server, gtid.number));
+            }
         }
     }
 
@@ -101,12 +103,12 @@ impl GtidSet {
         self.servers.keys().any(|origin| other.servers.contains_key(origin))
     }
 
-    /// Only the last transaction of each server.
+    /// Returns a set with only the last transaction of each server.
     pub fn lasts(&self) -> Self {
         self.with_ranges(|last| last - 1..last)
     }
 
-    /// Everything up to each server's last transaction, and all of `rest` that comes from other servers.
+    /// Returns everything up to each server's last transaction, and all of `rest` that comes from other servers.
     pub fn with_history(&self, rest: &Self) -> Self {
         let mut all = rest.clone();
         let Self { servers, domains } = self.with_ranges(|last| 1..last);
@@ -133,6 +135,13 @@ fn domain_position(text: &str) -> Option<(u32, (u32, u64))> {
     Some((parts.next()?.parse().ok()?, (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?)))
 }
 
+/// Reads `5` or `1-5`, which includes its last number.
+fn parse_range(text: &str) -> Option<Range<u64>> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let range = first.parse().ok()?..last.parse::<u64>().ok()?.checked_add(1)?;
+    if range.is_empty() { None } else { Some(range) }
+}
+
 impl FromStr for GtidSet {
     type Err = String;
 
@@ -141,19 +150,18 @@ impl FromStr for GtidSet {
         for item in text.split(',').map(str::trim).filter(|item| !item.is_empty()) {
             let invalid = || format!("`{item}` is not a GTID");
             let Some((uuid, parts)) = item.split_once(':') else {
-                set.domains.extend([domain_position(item).ok_or_else(invalid)?]);
+                let (domain, last) = domain_position(item).ok_or_else(invalid)?;
+                set.domains.insert(domain, last);
                 continue;
             };
-            let (uuid, mut tag) = (Uuid::parse_str(uuid).map_err(|_| invalid())?.into_bytes(), None);
+            let uuid = Uuid::parse_str(uuid).map_err(|_| invalid())?.into_bytes();
+            let mut tag = None;
             for part in parts.split(':') {
                 if !part.starts_with(|first: char| first.is_ascii_digit()) {
                     tag = Some(part.to_lowercase().into());
                     continue;
                 }
-                let (first, last) = part.split_once('-').unwrap_or((part, part));
-                let range = first.parse().ok().zip(last.parse().ok().and_then(|last: u64| last.checked_add(1)));
-                let range =
-                    range.map(|(start, end)| start..end).filter(|range| !range.is_empty()).ok_or_else(invalid)?;
+                let range = parse_range(part).ok_or_else(invalid)?;
                 insert(set.servers.entry((uuid, tag.clone())).or_default(), range);
             }
         }
@@ -207,7 +215,8 @@ mod tests {
         #![proptest_config(crate::fixtures::seeded())]
         #[test]
         fn behaves_like_a_set(a in btree_set(1..30u64, 0..30), b in btree_set(1..30u64, 0..4)) {
-            let (mut ours, theirs) = (set_of(a.iter().rev()), set_of(b.iter()));
+            let mut ours = set_of(a.iter().rev());
+            let theirs = set_of(b.iter());
             prop_assert_eq!(ours.contains(&theirs), a.is_superset(&b));
             prop_assert_eq!(&ours.to_string().parse::<GtidSet>().unwrap(), &ours);
             ours.extend(&theirs);

@@ -20,7 +20,8 @@ impl Point {
     }
 }
 
-/// An event near a position, by which the log is known again. After a reset, names and offsets look valid.
+/// An event near a position, which shows whether the log is still the same one. File names and offsets can't, since
+/// they start again after the log is reset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Anchor {
     pub offset: u32,
@@ -75,11 +76,11 @@ pub struct ReadCommits {
 /// What one server's clients can see.
 #[derive(Clone, Debug)]
 pub struct VisibleCommits {
-    /// `None` where the point alone decides.
+    /// The GTIDs that are visible, or `None` where the point alone decides.
     pub gtids: Option<GtidSet>,
-    /// Transactions without a GTID are visible up to here,
+    /// Transactions without a GTID are visible up to this point.
     pub point: Point,
-    /// and so are this many of the first that were read.
+    /// The first this many transactions that were read without a GTID are visible, wherever `point` is.
     pub anonymous: u64,
 }
 
@@ -90,8 +91,8 @@ impl Default for VisibleCommits {
 }
 
 impl VisibleCommits {
-    pub fn shows(&self, reach: &ReadCommits) -> bool {
-        (reach.point <= self.point || reach.anonymous <= self.anonymous)
-            && self.gtids.as_ref().is_none_or(|gtids| gtids.contains(&reach.gtids))
+    pub fn shows(&self, read: &ReadCommits) -> bool {
+        (read.point <= self.point || read.anonymous <= self.anonymous)
+            && self.gtids.as_ref().is_none_or(|gtids| gtids.contains(&read.gtids))
     }
 }

@@ -21,12 +21,12 @@ pub struct Row {
 }
 
 impl Row {
-    /// `None` for NULL, and for a column that wasn't read.
+    /// Returns a column's text, or `None` for NULL and for a column that wasn't read.
     pub fn get(&self, column: usize) -> Option<&[u8]> {
         self.values[self.places[column]?].as_deref()
     }
 
-    /// What the text of a FLOAT or a TIMESTAMP leaves open: all the digits of the one, and the epoch of the other.
+    /// Returns all the digits of a FLOAT or the epoch seconds of a TIMESTAMP, whose usual text is ambiguous.
     pub fn exact(&self, column: usize) -> Option<&str> {
         if !self.table.columns[column].has_inexact_text() {
             return None;

@@ -43,7 +43,7 @@ pub enum Cell<'a> {
 #[derive(Clone, Copy)]
 pub struct Image<'a> {
     pub data: &'a [u8],
-    /// One for each logged column.
+    /// There is one slot for each logged column.
     pub slots: &'a [Slot],
 }
 
@@ -71,7 +71,7 @@ impl<'a> Image<'a> {
 }
 
 impl RowChange<'_> {
-    /// Only an update changes single columns.
+    /// Whether an update may have changed this column. It is never so for an insert or a delete.
     #[inline]
     pub fn may_have_changed(&self, column: usize) -> bool {
         match self.after.map(|after| after.cell(column)) {

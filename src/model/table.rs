@@ -20,8 +20,9 @@ impl TableName {
     pub fn parse(text: &str) -> Option<Self> {
         let text = text.trim();
         let (database, table) = text.split_once("`.").or_else(|| text.split_once('.'))?;
-        let (database, table) = (database.trim_matches('`'), table.trim_matches('`'));
-        (!database.is_empty() && !table.is_empty()).then(|| Self::new(database, table))
+        let database = database.trim_matches('`');
+        let table = table.trim_matches('`');
+        if database.is_empty() || table.is_empty() { None } else { Some(Self::new(database, table)) }
     }
 
     pub fn quoted(&self) -> String {
@@ -48,9 +49,9 @@ pub fn same_name(a: &str, b: &str) -> bool {
 pub struct Table {
     pub name: TableName,
     pub columns: Vec<Column>,
-    /// The primary key first, if there is one.
+    /// The primary key comes first, if there is one.
     pub indexes: Vec<Index>,
-    /// Only those that change this table's rows.
+    /// Keys that only restrict are left out, since they never change this table's rows.
     pub foreign_keys: Vec<ForeignKey>,
     /// MariaDB logs a delete from a system-versioned table as an update.
     pub versioned: bool,
@@ -60,7 +61,7 @@ pub struct Table {
 #[derive(Clone, Debug)]
 pub enum Relation {
     Table(Rc<Table>),
-    /// With its SELECT, which only an account with SHOW VIEW is shown.
+    /// A view comes with its SELECT, which only an account with SHOW VIEW is shown.
     View(Option<String>),
     Absent,
     /// The account may read only some of its columns, or none. It may not even exist.

@@ -32,7 +32,7 @@ pub fn describe_column(description: &Description<'_>, charset: Charset) -> Colum
 
 fn kind(column_type: &str, collation: &str, charset: Charset) -> Kind {
     let sizes = type_sizes(column_type);
-    let (length, digits) = (sizes.first().copied().unwrap_or(u32::MAX), sizes.first().map_or(0, |&size| size as u8));
+    let digits = sizes.first().map_or(0, |&size| size as u8);
     let decimals = sizes.get(1).map(|&size| size as u8);
     let int = |bytes| Kind::Int { bytes, unsigned: column_type.contains("unsigned") };
     let labels = || Labels {
@@ -46,7 +46,7 @@ fn kind(column_type: &str, collation: &str, charset: Charset) -> Kind {
         "tinytext" | "tinyblob" => 255,
         "text" | "blob" => 65_535,
         "mediumtext" | "mediumblob" => (1 << 24) - 1,
-        _ => length,
+        _ => sizes.first().copied().unwrap_or(u32::MAX),
     };
     match name {
         "tinyint" => int(1),

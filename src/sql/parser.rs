@@ -1,4 +1,4 @@
-//! The few moves that reading a statement's head takes.
+//! Steps through a statement's keywords and names, which is all that classifying it takes.
 
 use super::token::{Dialect, Token, Tokens};
 use crate::model::TableName;
@@ -22,6 +22,11 @@ impl<'a> Parser<'a> {
             self.tokens = ahead;
         }
         found
+    }
+
+    /// Takes a phrase that must come next, so that `?` gives up on a statement which lacks it.
+    pub fn require(&mut self, phrase: &str) -> Option<()> {
+        if self.eat(phrase) { Some(()) } else { None }
     }
 
     pub fn eat_any(&mut self, phrases: &[&str]) -> bool {
@@ -54,7 +59,7 @@ impl<'a> Parser<'a> {
         Some(if self.eat(".") { TableName::new(&first, &self.name()?) } else { TableName::new(self.database, &first) })
     }
 
-    /// Older servers take a column's name behind those of its table and database.
+    /// Takes a column's name. Older servers accept it behind those of its table and database, which are dropped.
     pub fn column(&mut self) -> Option<String> {
         self.eat(".");
         let mut name = self.name()?;
@@ -94,7 +99,7 @@ impl<'a> Parser<'a> {
         false
     }
 
-    /// MariaDB's `WAIT n` and `NOWAIT`.
+    /// Steps over MariaDB's `WAIT n` or `NOWAIT`, if there is one.
     pub fn skip_wait(&mut self) {
         if self.eat("WAIT") {
             self.skip();

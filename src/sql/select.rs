@@ -17,7 +17,10 @@ impl Select {
         if !tokens.clone().next().is_some_and(|first| first.is("SELECT") || first.is("WITH") || first.is("(")) {
             return Err("it must be one SELECT".into());
         }
-        let (mut select, mut start, mut end) = (Self { pieces: Vec::new(), parameters: Vec::new() }, 0, 0);
+        let mut select = Self { pieces: Vec::new(), parameters: Vec::new() };
+        // The current piece ends with its last token, so a final comment or `;` is left out.
+        let mut start = 0;
+        let mut end = 0;
         while let Some(token) = tokens.next() {
             let after = sql.len() - tokens.rest().len();
             match token {
@@ -49,8 +52,12 @@ impl Select {
 
     /// The text, with each parameter as `placeholder` writes it.
     pub fn text<'a>(&self, placeholder: impl Fn(usize) -> &'a str) -> String {
-        let rest = self.pieces[1..].iter().enumerate();
-        rest.fold(self.pieces[0].clone(), |text, (nth, piece)| text + placeholder(nth) + piece)
+        let mut text = self.pieces[0].clone();
+        for (nth, piece) in self.pieces[1..].iter().enumerate() {
+            text += placeholder(nth);
+            text += piece;
+        }
+        text
     }
 }
 

@@ -10,14 +10,14 @@ pub struct Dialect {
 }
 
 impl Dialect {
-    /// From the bits that the log gives with each statement.
+    /// Reads `sql_mode` from the bits that the log gives with each statement.
     pub fn of(sql_mode: u64) -> Self {
         const ANSI_QUOTES: u64 = 1 << 2;
         const NO_BACKSLASH_ESCAPES: u64 = 1 << 20;
         Self { ansi_quotes: sql_mode & ANSI_QUOTES != 0, no_backslash_escapes: sql_mode & NO_BACKSLASH_ESCAPES != 0 }
     }
 
-    /// From the text of the setting.
+    /// Reads `sql_mode` from the text that the server shows for it.
     pub fn named(sql_mode: &str) -> Self {
         Self {
             ansi_quotes: sql_mode.contains("ANSI_QUOTES"),

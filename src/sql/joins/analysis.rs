@@ -1,78 +1,19 @@
-//! Which tables a rule's SELECT reads, and which equalities tie each of them to the rest.
-//!
-//! An equality is listed for a table only if it holds whenever one of that table's rows has a bearing on the result.
-//! Every other condition is left out, so following the equalities finds too many rows rather than too few.
+//! Walks a SELECT's syntax tree, and collects its reads and their equalities.
 
-use std::collections::BTreeSet;
 use std::ops::{ControlFlow, Range};
-use std::rc::Rc;
 
 use sqlparser::ast::{
-    BinaryOperator, Expr, GroupByExpr, InTarget, JoinConstraint, JoinOperator, ObjectName, Query, Select, SelectItem,
-    SelectItemQualifiedWildcardKind, SetExpr, TableAlias, TableFactor, TableWithJoins, Visit, Visitor,
+    BinaryOperator, Expr, GroupByExpr, InTarget, JoinConstraint, JoinOperator, Query, Select, SelectItem,
+    SelectItemQualifiedWildcardKind, SetExpr, TableAlias, TableFactor, TableWithJoins, Visit,
 };
-use sqlparser::dialect::MySqlDialect;
 
-use super::parser::Parser;
-use super::token::{Dialect, Token, Tokens};
-use crate::model::{Relation, Table, TableName, quote, same_name};
+use super::syntax::{outermost_queries, parse, parts, path};
+use super::{Equality, Joins, Read, Resolver, Term};
+use crate::model::{Relation, TableName, same_name};
+use crate::sql::token::Dialect;
 
 /// Views and common table expressions can multiply a short text, so the number of SELECTs is limited.
 const MOST_SELECTS: usize = 128;
-
-/// One side of an equality.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Term {
-    /// A column of one of the reads.
-    Column { read: usize, column: usize },
-    /// A `:name`, in lower case.
-    Parameter(String),
-    /// A column of the result, in lower case.
-    Result(String),
-}
-
-pub type Equality = (Term, Term);
-
-/// One place at which a table is read. A self-join has two.
-#[derive(Clone, Debug)]
-pub struct Read {
-    pub table: Rc<Table>,
-    pub equalities: Vec<Equality>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Joins {
-    pub reads: Vec<Read>,
-    /// Every name that was looked up: tables, views, and what turned out to be neither.
-    pub names: BTreeSet<TableName>,
-    /// The names in the text and in its views, in lower case. They include every column that it uses,
-    pub words: BTreeSet<String>,
-    /// unless it also takes columns without naming them.
-    pub has_wildcard: bool,
-    /// The SQL wasn't understood, so most of the names may be no tables.
-    pub is_guess: bool,
-}
-
-impl Joins {
-    pub fn may_use(&self, column: &str) -> bool {
-        self.has_wildcard || self.words.contains(&column.to_lowercase())
-    }
-}
-
-/// Says what a name stands for, if that is known yet.
-pub type Resolver<'a> = &'a dyn Fn(&TableName) -> Option<Relation>;
-
-/// SQL that can't be analysed gives every table that any of its words could name, with no equalities.
-pub fn analyse(sql: &str, database: &str, dialect: Dialect, resolve: Resolver<'_>) -> Joins {
-    let new =
-        || Analysis { joins: Joins::default(), database, resolve, scopes: Vec::new(), ctes: Vec::new(), selects: 0 };
-    let mut analysis = new();
-    if analysis.statement(sql, dialect).is_none() {
-        analysis = new();
-        analysis.every_name(sql, dialect);
-    }
-    analysis.joins
-}
 
 /// The columns of a table or a subquery. One that is computed has no term.
 type Columns = Vec<(String, Option<Term>)>;
@@ -80,7 +21,7 @@ type Columns = Vec<(String, Option<Term>)>;
 /// An item of a FROM clause.
 struct FromItem {
     alias: String,
-    /// `None` if they aren't known.
+    /// The item's columns, or `None` if they aren't known.
     columns: Option<Columns>,
 }
 
@@ -95,8 +36,8 @@ struct Branch {
     is_row_wise: bool,
 }
 
-/// Its methods give `None` for SQL that they don't understand.
-struct Analysis<'a> {
+/// Walks one statement and its views. Its methods give `None` for SQL that they don't understand.
+pub struct Analysis<'a> {
     joins: Joins,
     database: &'a str,
     resolve: Resolver<'a>,
@@ -107,8 +48,15 @@ struct Analysis<'a> {
 }
 
 impl Analysis<'_> {
+    pub fn run(sql: &str, database: &str, dialect: Dialect, resolve: Resolver<'_>) -> Option<Joins> {
+        let mut analysis =
+            Analysis { joins: Joins::default(), database, resolve, scopes: Vec::new(), ctes: Vec::new(), selects: 0 };
+        analysis.statement(sql, dialect)?;
+        Some(analysis.joins)
+    }
+
     fn statement(&mut self, sql: &str, dialect: Dialect) -> Option<()> {
-        let query = self.parse(sql, dialect)?;
+        let query = parse(sql, dialect, &mut self.joins.words)?;
         let branches = self.query(&query)?;
         // The first SELECT of a UNION names the result's columns.
         let names: Vec<_> = branches.first()?.columns.iter().map(|(name, _)| name.to_lowercase()).collect();
@@ -122,67 +70,14 @@ impl Analysis<'_> {
         Some(())
     }
 
-    /// The library knows neither `sql_mode` nor version comments, so it is given the text in one plain spelling.
-    fn parse(&mut self, sql: &str, dialect: Dialect) -> Option<Query> {
-        let mut plain = String::new();
-        let mut tokens = Tokens::new(sql, dialect);
-        while let Some(token) = tokens.next() {
-            match token {
-                // A parameter passes for a column whose name begins with a colon.
-                Token::Symbol(':') if !tokens.rest().starts_with('=') => match tokens.next()? {
-                    Token::Word(name) => plain += &quote(&format!(":{name}")),
-                    Token::Quoted(name) => plain += &quote(&format!(":{name}")),
-                    _ => return None,
-                },
-                Token::Word(word) => {
-                    self.joins.words.insert(word.to_lowercase());
-                    if plain.ends_with(char::is_alphanumeric) {
-                        plain.push(' ');
-                    }
-                    plain += word;
-                }
-                Token::Quoted(name) => {
-                    self.joins.words.insert(name.to_lowercase());
-                    plain += &quote(&name);
-                }
-                Token::Text(_) => plain += "'text'",
-                Token::Symbol(symbol) => plain.push(symbol),
-            }
-            if tokens.rest().starts_with(char::is_whitespace) {
-                plain.push(' ');
-            }
-        }
-        let mut parser = sqlparser::parser::Parser::new(&MySqlDialect {}).try_with_sql(&plain).ok()?;
-        let query = parser.parse_query().ok()?;
-        (parser.peek_token().token == sqlparser::tokenizer::Token::EOF).then_some(*query)
-    }
-
-    fn every_name(&mut self, sql: &str, dialect: Dialect) {
-        self.joins.has_wildcard = true;
-        self.joins.is_guess = true;
-        let mut parser = Parser::new(sql, self.database, dialect);
-        while !parser.at_end() {
-            if let Some(name) = parser.clone().table()
-                && !name.database.is_empty()
-                && self.joins.names.insert(name.clone())
-            {
-                match (self.resolve)(&name) {
-                    Some(Relation::Table(table)) => self.joins.reads.push(Read { table, equalities: Vec::new() }),
-                    Some(Relation::View(Some(sql))) => self.every_name(&sql, Dialect::default()),
-                    _ => {}
-                }
-            }
-            parser.tokens.next();
-        }
-    }
-
+    /// Notes that the equalities are true of every row of these reads that bears on the result.
     fn hold(&mut self, reads: Range<usize>, equalities: &[Equality]) {
         for read in &mut self.joins.reads[reads] {
             read.equalities.extend_from_slice(equalities);
         }
     }
 
-    /// The reads that were found since there were `first`.
+    /// Returns the reads from the index `first` up to the latest.
     fn since(&self, first: usize) -> Range<usize> {
         first..self.joins.reads.len()
     }
@@ -363,7 +258,7 @@ impl Analysis<'_> {
                 Some(Some(columns))
             }
             Some(Relation::View(Some(sql))) => {
-                let query = self.parse(&sql, Dialect::default())?;
+                let query = parse(&sql, Dialect::default(), &mut self.joins.words)?;
                 self.derived(&query).map(Some)
             }
             _ => Some(None),
@@ -371,7 +266,7 @@ impl Analysis<'_> {
     }
 
     fn common_table(&mut self, nth: usize) -> Option<Columns> {
-        // It can read only those that were defined before it.
+        // A common table expression can read only those that were defined before it.
         let later = self.ctes.split_off(nth);
         let (alias, query) = &later[0];
         let mut columns = self.derived(query)?;
@@ -420,9 +315,7 @@ impl Analysis<'_> {
     }
 
     fn subqueries_in(&mut self, node: &impl Visit) -> Option<()> {
-        let mut outermost = OutermostQueries::default();
-        _ = node.visit(&mut outermost);
-        for query in &outermost.found {
+        for query in &outermost_queries(node) {
             self.query(query)?;
         }
         Some(())
@@ -464,42 +357,5 @@ fn column_of(items: &[FromItem], name: &str) -> Option<Option<Term>> {
 fn rename(columns: &mut Columns, alias: &TableAlias) {
     for ((name, _), new) in columns.iter_mut().zip(&alias.columns) {
         name.clone_from(&new.name.value);
-    }
-}
-
-/// The parts of a column's name, and nothing for any other expression.
-fn path(expr: &Expr) -> Vec<String> {
-    match expr {
-        Expr::Identifier(name) => vec![name.value.clone()],
-        Expr::CompoundIdentifier(names) => names.iter().map(|name| name.value.clone()).collect(),
-        Expr::Nested(inner) => path(inner),
-        _ => Vec::new(),
-    }
-}
-
-fn parts(name: &ObjectName) -> Vec<String> {
-    name.0.iter().filter_map(|part| Some(part.as_ident()?.value.clone())).collect()
-}
-
-#[derive(Default)]
-struct OutermostQueries {
-    depth: usize,
-    found: Vec<Query>,
-}
-
-impl Visitor for OutermostQueries {
-    type Break = ();
-
-    fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
-        if self.depth == 0 {
-            self.found.push(query.clone());
-        }
-        self.depth += 1;
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_query(&mut self, _: &Query) -> ControlFlow<()> {
-        self.depth -= 1;
-        ControlFlow::Continue(())
     }
 }

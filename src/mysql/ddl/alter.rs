@@ -7,7 +7,7 @@ use crate::sql::token::Token;
 const INDEXES: &[&str] =
     &["INDEX", "KEY", "UNIQUE", "PRIMARY", "FULLTEXT", "SPATIAL", "VECTOR INDEX", "VECTOR KEY", "CHECK", "PERIOD FOR"];
 
-/// Each takes one value, and several may follow each other with no comma.
+/// Each of these table options takes one value, and several may follow each other with no comma.
 const OPTIONS: &[&str] = &[
     "ALGORITHM",
     "LOCK",
@@ -82,7 +82,7 @@ const REARRANGEMENTS: &[&str] = &[
 
 const ROW_REMOVALS: &[&str] = &["DROP PARTITION", "TRUNCATE PARTITION", "REPAIR PARTITION", "DISCARD", "IMPORT"];
 
-/// `ignore` is ALTER IGNORE, which deletes the rows that a new key doesn't allow.
+/// Reads what follows ALTER TABLE. `ignore` stands for ALTER IGNORE, which deletes rows that a new key doesn't allow.
 pub fn table(sql: &mut Parser<'_>, ignore: bool) -> Option<Vec<TableChange>> {
     sql.eat("IF EXISTS");
     let mut change = TableChange { values: ignore, ..TableChange::harmless(sql.table()?) };
@@ -165,6 +165,7 @@ fn eat_option(sql: &mut Parser<'_>) -> bool {
     is_option
 }
 
+/// Notes what one clause does to the columns and keys, or returns `None` if the clause is not known.
 fn clause(sql: &mut Parser<'_>, change: &mut TableChange) -> Option<()> {
     let column = |sql: &mut Parser<'_>| {
         sql.eat_all(&["COLUMN", "IF EXISTS"]);
@@ -185,7 +186,12 @@ fn clause(sql: &mut Parser<'_>, change: &mut TableChange) -> Option<()> {
     } else if sql.eat_any(&["CHANGE", "RENAME COLUMN"]) {
         let old = column(sql)?;
         sql.eat("TO");
-        if same_name(&old, &sql.column()?) { &mut change.modified } else { &mut change.dropped }.push(old);
+        let new = sql.column()?;
+        if same_name(&old, &new) {
+            change.modified.push(old);
+        } else {
+            change.dropped.push(old);
+        }
         change.layout = true;
     } else if sql.eat("CONVERT TO") {
         change.converted = true;
@@ -198,7 +204,7 @@ fn clause(sql: &mut Parser<'_>, change: &mut TableChange) -> Option<()> {
 
 fn addition(sql: &mut Parser<'_>, change: &mut TableChange) {
     if sql.eat("CONSTRAINT") {
-        // Its name is optional.
+        // A constraint's name is optional.
         if !sql.sees(INDEXES) && !sql.sees(&["FOREIGN KEY"]) {
             sql.eat("IF NOT EXISTS");
             sql.name();

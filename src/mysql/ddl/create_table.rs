@@ -6,19 +6,20 @@ use crate::sql::token::Dialect;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Definition {
-    /// Only those that change this table's rows.
+    /// Keys that only restrict are left out, since they never change this table's rows.
     pub foreign_keys: Vec<ForeignKey>,
     pub json_columns: Vec<String>,
 }
 
 pub fn read(create_table: &str, database: &str) -> Option<Definition> {
-    let (mut sql, mut definition) = (Parser::new(create_table, database, Dialect::default()), Definition::default());
+    let mut sql = Parser::new(create_table, database, Dialect::default());
+    let mut definition = Definition::default();
     while !sql.at_end() {
         if sql.eat("FOREIGN KEY") {
             let key = foreign_key(&mut sql)?;
-            definition
-                .foreign_keys
-                .extend((key.on_delete != Reaction::Nothing || key.on_update != Reaction::Nothing).then_some(key));
+            if key.on_delete != Reaction::Nothing || key.on_update != Reaction::Nothing {
+                definition.foreign_keys.push(key);
+            }
         } else if sql.eat("CHECK ( json_valid (") {
             definition.json_columns.extend(sql.name());
         } else {
@@ -29,23 +30,32 @@ pub fn read(create_table: &str, database: &str) -> Option<Definition> {
 }
 
 fn foreign_key(sql: &mut Parser<'_>) -> Option<ForeignKey> {
-    let names = |sql: &mut Parser<'_>| sql.eat("(").then(|| sql.list(Parser::name))?.filter(|_| sql.eat(")"));
-    let reaction = |sql: &mut Parser<'_>, event| match sql.eat(event) {
-        true if sql.eat("CASCADE") => Some(Reaction::Cascade),
-        true if sql.eat_any(&["SET NULL", "SET DEFAULT"]) => Some(Reaction::SetNull),
-        true => sql.eat_any(&["RESTRICT", "NO ACTION"]).then_some(Reaction::Nothing),
-        false => Some(Reaction::Nothing),
-    };
-    let columns = names(sql)?;
-    sql.eat("REFERENCES").then_some(())?;
-    let (parent, parent_columns) = (sql.table()?, names(sql)?);
-    Some(ForeignKey {
-        columns,
-        parent,
-        parent_columns,
-        on_delete: reaction(sql, "ON DELETE")?,
-        on_update: reaction(sql, "ON UPDATE")?,
-    })
+    let columns = column_list(sql)?;
+    sql.require("REFERENCES")?;
+    let parent = sql.table()?;
+    let parent_columns = column_list(sql)?;
+    let on_delete = reaction(sql, "ON DELETE")?;
+    let on_update = reaction(sql, "ON UPDATE")?;
+    Some(ForeignKey { columns, parent, parent_columns, on_delete, on_update })
+}
+
+fn column_list(sql: &mut Parser<'_>) -> Option<Vec<String>> {
+    sql.require("(")?;
+    let names = sql.list(Parser::name)?;
+    sql.require(")")?;
+    Some(names)
+}
+
+fn reaction(sql: &mut Parser<'_>, event: &str) -> Option<Reaction> {
+    if !sql.eat(event) || sql.eat_any(&["RESTRICT", "NO ACTION"]) {
+        Some(Reaction::Nothing)
+    } else if sql.eat("CASCADE") {
+        Some(Reaction::Cascade)
+    } else if sql.eat_any(&["SET NULL", "SET DEFAULT"]) {
+        Some(Reaction::SetNull)
+    } else {
+        None
+    }
 }
 
 #[cfg(test)]

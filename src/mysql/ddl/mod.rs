@@ -28,7 +28,7 @@ pub fn classify(sql: &str, database: &str, dialect: Dialect) -> Statement {
     statement(&mut Parser::new(sql, database, dialect)).unwrap_or(Statement::Unknown)
 }
 
-/// Things that hold no rows.
+/// These kinds of object hold no rows, so creating, altering or dropping one is harmless.
 const OTHER_OBJECTS: &[&str] = &[
     "USER",
     "ROLE",
@@ -91,7 +91,8 @@ fn statement(sql: &mut Parser<'_>) -> Option<Statement> {
             let pairs = sql.list(|sql| {
                 let from = sql.table()?;
                 sql.skip_wait();
-                sql.eat("TO").then_some([from, sql.table()?])
+                sql.require("TO")?;
+                Some([from, sql.table()?])
             });
             each(pairs?.concat(), TableChange::replaced)
         } else if sql.eat("CREATE") {
@@ -99,10 +100,12 @@ fn statement(sql: &mut Parser<'_>) -> Option<Statement> {
         } else if sql.eat("ALTER") {
             sql.eat_all(&["ONLINE", "OFFLINE"]);
             let ignore = sql.eat("IGNORE");
-            match sql.eat("TABLE") {
-                true => Statement::Ddl(alter::table(sql, ignore)?),
-                false if sql.sees(&["DATABASE", "SCHEMA"]) => Statement::Harmless,
-                false => other_object(sql)?,
+            if sql.eat("TABLE") {
+                Statement::Ddl(alter::table(sql, ignore)?)
+            } else if sql.sees(&["DATABASE", "SCHEMA"]) {
+                Statement::Harmless
+            } else {
+                other_object(sql)?
             }
         } else if sql.eat_any(&["DROP TABLE", "DROP TABLES", "DROP VIEW"]) {
             sql.eat("IF EXISTS");
@@ -155,7 +158,10 @@ fn other_object(sql: &mut Parser<'_>) -> Option<Statement> {
 
 fn index(sql: &mut Parser<'_>) -> Option<Statement> {
     sql.eat_all(&["ONLINE", "OFFLINE", "UNIQUE", "FULLTEXT", "SPATIAL", "VECTOR"]);
-    (sql.eat("INDEX") && sql.skip_past(&["ON"])).then_some(())?;
+    sql.require("INDEX")?;
+    if !sql.skip_past(&["ON"]) {
+        return None;
+    }
     Some(Statement::Ddl(vec![TableChange::harmless(sql.table()?)]))
 }
 
@@ -166,13 +172,17 @@ fn write(sql: &mut Parser<'_>) -> Option<Statement> {
         sql.table()
     } else if sql.eat("UPDATE") {
         sql.eat_all(OPTIONS);
-        sql.table().filter(|_| sql.sees(&["SET"]))
+        // Anything else after the name may bring in further tables.
+        let table = sql.table();
+        if sql.sees(&["SET"]) { table } else { None }
     } else if sql.eat("DELETE") {
         sql.eat_all(OPTIONS);
-        let table = sql.eat("FROM").then(|| sql.table()).flatten();
-        table.filter(|_| sql.at_end() || sql.sees(&["WHERE", "ORDER", "LIMIT"]))
+        let table = if sql.eat("FROM") { sql.table() } else { None };
+        if sql.at_end() || sql.sees(&["WHERE", "ORDER", "LIMIT"]) { table } else { None }
+    } else if sql.eat_any(&["LOAD", "SELECT", "DO", "CALL", "WITH"]) {
+        None
     } else {
-        sql.eat_any(&["LOAD", "SELECT", "DO", "CALL", "WITH"]).then_some(None)?
+        return None;
     };
     Some(Statement::Write(table))
 }

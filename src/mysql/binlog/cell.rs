@@ -10,6 +10,14 @@ use super::{inflate, number, temporal};
 use crate::model::error::Malformed;
 use crate::model::{Kind, Labels};
 
+/// A value of a compressed column begins with this byte where compressing it would have saved nothing.
+const NOT_COMPRESSED: u8 = 0;
+
+// MariaDB 5.3's formats take this many bytes, for one to six digits of fraction.
+const OLD_TIME_WIDTHS: [u8; 6] = [4, 4, 5, 5, 5, 6];
+const OLD_DATETIME_WIDTHS: [u8; 6] = [6, 6, 7, 7, 7, 8];
+const OLD_TIMESTAMP_WIDTHS: [u8; 6] = [5, 5, 6, 6, 7, 7];
+
 /// Checks that the log stores this column as the schema says, and adds what only the schema knows.
 pub fn fit(stored: Stored, kind: &Kind) -> Option<Stored> {
     use Encoding as E;
@@ -18,9 +26,9 @@ pub fn fit(stored: Stored, kind: &Kind) -> Option<Stored> {
         Some(Stored { encoding: E::Opaque, width: *widths.get(usize::from(digits) - 1)?, prefixed: false })
     };
     let fits = match (kind, stored.encoding) {
-        (&Kind::Time { digits: digits @ 1.. }, E::OldTime) => return opaque([4, 4, 5, 5, 5, 6], digits),
-        (&Kind::DateTime { digits: digits @ 1.. }, E::OldDateTime) => return opaque([6, 6, 7, 7, 7, 8], digits),
-        (&Kind::Timestamp { digits: digits @ 1.. }, E::OldTimestamp) => return opaque([5, 5, 6, 6, 7, 7], digits),
+        (&Kind::Time { digits: digits @ 1.. }, E::OldTime) => return opaque(OLD_TIME_WIDTHS, digits),
+        (&Kind::DateTime { digits: digits @ 1.. }, E::OldDateTime) => return opaque(OLD_DATETIME_WIDTHS, digits),
+        (&Kind::Timestamp { digits: digits @ 1.. }, E::OldTimestamp) => return opaque(OLD_TIMESTAMP_WIDTHS, digits),
         (&Kind::Int { bytes, .. }, E::Int) | (&Kind::Float { bytes, .. }, E::Float) => bytes == stored.width,
         (&Kind::Decimal { scale }, E::Decimal { scale: logged, .. }) => scale == logged,
         (&Kind::Time { digits }, E::Time { digits: logged })
@@ -48,7 +56,7 @@ pub fn write(kind: &Kind, encoding: Encoding, bytes: &[u8], zone: &TimeZone, out
         (&Kind::Int { unsigned, .. }, _) => number::write_int(bytes, unsigned, out),
         (_, Encoding::CompressedBytes) => match bytes {
             [] => {}
-            [0, plain @ ..] => write(kind, Encoding::Bytes, plain, zone, out)?,
+            [NOT_COMPRESSED, plain @ ..] => write(kind, Encoding::Bytes, plain, zone, out)?,
             packed => {
                 let mut plain = Vec::new();
                 inflate::mariadb(packed, &mut plain)?;
@@ -59,19 +67,25 @@ pub fn write(kind: &Kind, encoding: Encoding, bytes: &[u8], zone: &TimeZone, out
         (&Kind::Binary { length, padded }, _) => {
             out.extend_from_slice(bytes);
             // The log drops the padding of BINARY, which SELECT shows.
-            out.resize(out.len() + if padded { (length as usize).saturating_sub(bytes.len()) } else { 0 }, 0);
+            if padded {
+                out.resize(out.len() + (length as usize).saturating_sub(bytes.len()), 0);
+            }
         }
         (_, Encoding::Decimal { precision, scale }) => number::write_decimal(bytes, precision, scale, out)?,
         (&Kind::Float { decimals, .. }, _) => number::write_float(bytes, decimals, out)?,
         (Kind::Bit, _) => number::write_integer(big_endian(bytes), out),
         (Kind::Enum(labels), _) => match little_endian(bytes) {
+            // Labels count from 1, and 0 is the empty string that an invalid value becomes.
             0 => {}
             nth => write_label(labels, nth as usize - 1, out)?,
         },
         (Kind::Set(labels), _) => {
-            let (members, start) = (little_endian(bytes), out.len());
+            let members = little_endian(bytes);
+            let start = out.len();
             for nth in (0..64).filter(|nth| members >> nth & 1 == 1) {
-                out.extend((out.len() > start).then_some(b','));
+                if out.len() > start {
+                    out.push(b',');
+                }
                 write_label(labels, nth, out)?;
             }
         }
@@ -89,6 +103,7 @@ fn write_label(labels: &Labels, nth: usize, out: &mut Vec<u8>) -> Result<()> {
     Ok(())
 }
 
+/// Puts back the zeros that the log drops from the end of a fixed-size value.
 fn padded<const N: usize>(bytes: &[u8]) -> Result<[u8; N]> {
     let mut whole = [0; N];
     whole.get_mut(..bytes.len()).ok_or(Malformed("a fixed-size value is too long"))?.copy_from_slice(bytes);

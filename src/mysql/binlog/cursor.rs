@@ -38,21 +38,25 @@ impl<'a> Cursor<'a> {
         self.take(1).map(|bytes| bytes[0])
     }
 
-    /// Bytes behind their length, which takes `prefix` bytes.
+    /// Reads a length of `prefix` bytes, and then that many bytes.
     #[inline]
     pub fn prefixed(&mut self, prefix: usize) -> Result<&'a [u8]> {
         let length = self.int(prefix)?;
         self.take(length as usize)
     }
 
-    /// The protocol's length-encoded integer.
+    /// Reads the protocol's length-encoded integer, whose first byte is either the value or a marker of its width.
     #[inline]
     pub fn packed(&mut self) -> Result<u64> {
+        const LARGEST_INLINE: u8 = 250;
+        const TWO_BYTES_FOLLOW: u8 = 252;
+        const THREE_BYTES_FOLLOW: u8 = 253;
+        const EIGHT_BYTES_FOLLOW: u8 = 254;
         match self.byte()? {
-            small @ 0..=250 => Ok(small.into()),
-            252 => self.int(2),
-            253 => self.int(3),
-            254 => self.int(8),
+            small @ 0..=LARGEST_INLINE => Ok(small.into()),
+            TWO_BYTES_FOLLOW => self.int(2),
+            THREE_BYTES_FOLLOW => self.int(3),
+            EIGHT_BYTES_FOLLOW => self.int(8),
             _ => Err(Malformed("a length is invalid")),
         }
     }
@@ -62,10 +66,12 @@ impl<'a> Cursor<'a> {
         self.take(length as usize)
     }
 
-    /// The integer of MySQL's newer serialization, whose low one-bits count its further bytes.
+    /// Reads the integer of MySQL's newer serialization, whose low one-bits count its further bytes.
     pub fn varint(&mut self) -> Result<u64> {
+        /// At this length the first byte is all ones, and holds no bits of the value.
+        const LONGEST: usize = 9;
         match self.0.first().map_or(1, |first| first.trailing_ones() as usize + 1) {
-            9 => self.take(9).map(|bytes| little_endian(&bytes[1..])),
+            LONGEST => self.take(LONGEST).map(|bytes| little_endian(&bytes[1..])),
             length => Ok(self.int(length)? >> length),
         }
     }

@@ -10,9 +10,6 @@ use super::{cell, inflate};
 use crate::model::error::Malformed;
 use crate::model::{CellDecoder, RowChange, Slot, Table};
 
-/// The room for inflated rows that is kept from one event to the next.
-const KEPT_BYTES: usize = 1 << 20;
-
 pub struct TableDecoder {
     table: Rc<Table>,
     layout: Vec<Stored>,
@@ -27,7 +24,8 @@ pub struct RowBuffers {
     inflated: Vec<u8>,
 }
 
-/// How each logged column is stored, if the table's columns begin the logged ones. Hidden columns come last.
+/// Returns how each logged column is stored, or `None` if the first of them are not the table's columns. The log may
+/// have further columns, which the server hides from the schema.
 pub fn layout(table: &Table, logged: &[Stored]) -> Option<Vec<Stored>> {
     let (visible, hidden) = logged.split_at_checked(table.columns.len())?;
     let mut layout = Vec::with_capacity(logged.len());
@@ -39,7 +37,7 @@ pub fn layout(table: &Table, logged: &[Stored]) -> Option<Vec<Stored>> {
 }
 
 impl TableDecoder {
-    /// `None` if the table doesn't describe the logged columns.
+    /// Returns `None` if the table doesn't describe the logged columns.
     pub fn new(table: Rc<Table>, logged: &[Stored], zone: TimeZone, is_mariadb: bool) -> Option<Self> {
         Some(Self { layout: layout(&table, logged)?, table, zone, is_mariadb })
     }
@@ -52,7 +50,7 @@ impl TableDecoder {
         mut visit: impl FnMut(&RowChange<'_>),
     ) -> Result<(), Malformed> {
         buffers.inflated.clear();
-        buffers.inflated.shrink_to(KEPT_BYTES);
+        buffers.inflated.shrink_to(inflate::KEPT_BYTES);
         let mut rows = rows;
         if rows.compressed {
             inflate::mariadb(rows.data, &mut buffers.inflated)?;

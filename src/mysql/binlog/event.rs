@@ -1,14 +1,28 @@
 //! One event's header, checksum and kind. A kind that isn't known to be harmless is an error.
 
+pub use super::codes::event_type::ROTATE_EVENT as ROTATE;
+use super::codes::event_type::*;
 use super::cursor::{Cursor, Result, little_endian};
-use super::rows::Rows;
+pub use super::query::Query;
+use super::query::{EXECUTE_LOAD_QUERY_HEADER_LEN, QUERY_HEADER_LEN};
+use super::rows::{Rows, RowsVersion, TABLE_ID_LENGTH};
+use super::transaction_start;
+pub use super::transaction_start::TransactionStart;
 use crate::model::Change;
 use crate::model::error::Malformed;
-use crate::model::gtid::{Gtid, GtidSource};
 
 pub const HEADER_LENGTH: usize = 19;
-pub const ROTATE: u8 = 4;
-const FORMAT_DESCRIPTION: u8 = 15;
+const TIMESTAMP_OFFSET: usize = 0;
+const EVENT_TYPE_OFFSET: usize = 4;
+const SERVER_ID_OFFSET: usize = 5;
+const EVENT_LEN_OFFSET: usize = 9;
+const LOG_POS_OFFSET: usize = 13;
+const FLAGS_OFFSET: usize = 17;
+
+/// The server made the event up for this connection.
+const LOG_EVENT_ARTIFICIAL_F: u16 = 0x20;
+const BINLOG_CHECKSUM_LEN: usize = 4;
+const BINLOG_CHECKSUM_ALG_CRC32: u8 = 1;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Header {
@@ -26,31 +40,42 @@ impl Header {
     pub fn read(raw: &[u8]) -> Result<Self> {
         let raw: &[u8; HEADER_LENGTH] = raw.first_chunk().ok_or(Malformed("an event has no header"))?;
         let word = |at: usize| little_endian(&raw[at..at + 4]) as u32;
-        let flags = little_endian(&raw[17..]) as u16;
-        Ok(Self { timestamp: word(0), kind: raw[4], server_id: word(5), size: word(9), end: word(13), flags })
+        Ok(Self {
+            timestamp: word(TIMESTAMP_OFFSET),
+            kind: raw[EVENT_TYPE_OFFSET],
+            server_id: word(SERVER_ID_OFFSET),
+            size: word(EVENT_LEN_OFFSET),
+            end: word(LOG_POS_OFFSET),
+            flags: little_endian(&raw[FLAGS_OFFSET..]) as u16,
+        })
     }
 
     /// Whether the event stands in the file at `end`, rather than being made up for this connection.
     pub fn is_in_file(&self) -> bool {
-        self.end != 0 && self.flags & 0x20 == 0 && !self.is_heartbeat()
+        self.end != 0 && self.flags & LOG_EVENT_ARTIFICIAL_F == 0 && !self.is_heartbeat()
     }
 
     pub fn is_heartbeat(&self) -> bool {
-        matches!(self.kind, 27 | 41)
+        matches!(self.kind, HEARTBEAT_LOG_EVENT | HEARTBEAT_LOG_EVENT_V2)
     }
 }
 
-/// Tells an event from the one at the same place in another log.
+/// Hashes the start of an event, to tell it from the one at the same place in another log.
 #[inline]
 pub fn fingerprint(raw: &[u8]) -> u32 {
-    // The server edits a format description as it sends it, all but its time and server id.
-    let stable = if raw.get(4) == Some(&FORMAT_DESCRIPTION) { 9 } else { raw.len().saturating_sub(4).min(256) };
+    const MOST_HASHED_BYTES: usize = 256;
+    let stable = if raw.get(EVENT_TYPE_OFFSET) == Some(&FORMAT_DESCRIPTION_EVENT) {
+        // The server edits a format description as it sends it, all but its time, type and server id.
+        EVENT_LEN_OFFSET
+    } else {
+        raw.len().saturating_sub(BINLOG_CHECKSUM_LEN).min(MOST_HASHED_BYTES)
+    };
     crc32fast::hash(&raw[..stable.min(raw.len())])
 }
 
 #[derive(Debug)]
 pub enum Event<'a> {
-    /// Opens each file.
+    /// The format description, with which each file begins.
     Format,
     Rotate {
         file: &'a [u8],
@@ -75,42 +100,6 @@ pub enum Event<'a> {
     Harmless,
 }
 
-/// The first event of a transaction.
-#[derive(Debug, Default)]
-pub struct TransactionStart {
-    pub gtid: Option<Gtid>,
-    /// Microseconds since 1970, where the server logs them.
-    pub committed: Option<u64>,
-    /// MariaDB logs no BEGIN or XA START, but says so here.
-    pub begins: bool,
-    pub xa: bool,
-}
-
-#[derive(Debug)]
-pub struct Query<'a> {
-    status: &'a [u8],
-    pub database: &'a [u8],
-    pub text: &'a [u8],
-    pub compressed: bool,
-}
-
-impl Query<'_> {
-    /// The `sql_mode` and the client's collation id, which decide how the text reads.
-    pub fn settings(&self) -> Result<(u64, u16)> {
-        let (mut status, mut sql_mode) = (Cursor(self.status), 0);
-        while !status.0.is_empty() {
-            match status.byte()? {
-                0 | 3 => drop(status.take(4)?),
-                1 => sql_mode = status.int(8)?,
-                6 => drop(status.prefixed(1)?),
-                4 => return Ok((sql_mode, status.int(2)? as u16)),
-                _ => break,
-            }
-        }
-        Ok((sql_mode, 0))
-    }
-}
-
 /// Reads the events of one stream, in order.
 #[derive(Default)]
 pub struct EventParser {
@@ -125,14 +114,16 @@ impl EventParser {
             return Err(Malformed("an event's size is wrong"));
         }
         let mut body = Cursor(raw);
-        if header.kind == FORMAT_DESCRIPTION {
+        if header.kind == FORMAT_DESCRIPTION_EVENT {
             const BINLOG_AND_SERVER_VERSIONS: usize = 2 + 50;
             body.take(HEADER_LENGTH + BINLOG_AND_SERVER_VERSIONS)?;
-            self.checksums = raw[raw.len() - 5] == 1;
+            // This event always ends with the algorithm's code and the room for a checksum.
+            self.checksums = raw[raw.len() - BINLOG_CHECKSUM_LEN - 1] == BINLOG_CHECKSUM_ALG_CRC32;
             return Ok(Event::Format);
         }
         if self.checksums {
-            let (covered, sum) = raw.split_last_chunk().ok_or(Malformed("an event has no checksum"))?;
+            let (covered, sum) =
+                raw.split_last_chunk::<BINLOG_CHECKSUM_LEN>().ok_or(Malformed("an event has no checksum"))?;
             let mut hasher = self.hasher.clone();
             hasher.update(covered);
             if hasher.finalize() != u32::from_le_bytes(*sum) {
@@ -147,80 +138,62 @@ impl EventParser {
 
 #[inline]
 fn event<'a>(header: &Header, mut body: Cursor<'a>) -> Result<Event<'a>> {
-    let change = |nth: u8| [Change::Insert, Change::Update, Change::Delete][usize::from(nth % 3)];
+    use Change::{Delete, Insert, Update};
+    use RowsVersion::{V1, V2};
+    let compressed = |rows: Rows<'a>| Event::Rows(Rows { compressed: true, ..rows });
     Ok(match header.kind {
-        2 => Event::Query(query(body, 0, false)?),
-        18 => Event::Query(query(body, 13, false)?), // LOAD DATA in statement format
-        165 => Event::Query(query(body, 0, true)?),
-        ROTATE => Event::Rotate { offset: body.int(8)?, file: body.0 },
-        16 => Event::Commit,
-        19 => Event::TableMap { id: body.int(6)?, body: body.0 },
-        kind @ 23..=25 => Event::Rows(Rows::read(body, change(kind - 23), false)?),
-        kind @ 30..=32 => Event::Rows(Rows::read(body, change(kind - 30), true)?),
-        39 => Event::Rows(Rows { partial_json: true, ..Rows::read(body, Change::Update, true)? }),
-        kind @ 166..=171 => Event::Rows(Rows { compressed: true, ..Rows::read(body, change(kind - 166), kind > 168)? }),
-        27 => Event::Heartbeat { file: body.0 },
-        33 | 34 => Event::Start(mysql_start(body, header.kind == 33)?),
-        42 => Event::Start(tagged_start(body)?),
-        162 => Event::Start(mariadb_start(body, header.server_id)?),
-        38 => Event::XaPrepare { one_phase: body.byte()? != 0 },
-        40 => Event::Payload(body.0),
-        26 => return Err(Malformed("the server logged an incident: changes are missing from its log")),
-        // Stop, the context of a statement that follows, comments, GTID lists, group membership, encryption.
-        3 | 5 | 9 | 11 | 13 | 14 | 17 | 28 | 29 | 35..=37 | 41 | 160 | 161 | 163 | 164 => Event::Harmless,
+        QUERY_EVENT => Event::Query(Query::read(body, QUERY_HEADER_LEN)?),
+        EXECUTE_LOAD_QUERY_EVENT => Event::Query(Query::read(body, EXECUTE_LOAD_QUERY_HEADER_LEN)?),
+        QUERY_COMPRESSED_EVENT => {
+            let mut query = Query::read(body, QUERY_HEADER_LEN)?;
+            query.compressed = true;
+            Event::Query(query)
+        }
+
+        TABLE_MAP_EVENT => Event::TableMap { id: body.int(TABLE_ID_LENGTH)?, body: body.0 },
+        WRITE_ROWS_EVENT_V1 => Event::Rows(Rows::read(body, Insert, V1)?),
+        UPDATE_ROWS_EVENT_V1 => Event::Rows(Rows::read(body, Update, V1)?),
+        DELETE_ROWS_EVENT_V1 => Event::Rows(Rows::read(body, Delete, V1)?),
+        WRITE_ROWS_EVENT => Event::Rows(Rows::read(body, Insert, V2)?),
+        UPDATE_ROWS_EVENT => Event::Rows(Rows::read(body, Update, V2)?),
+        DELETE_ROWS_EVENT => Event::Rows(Rows::read(body, Delete, V2)?),
+        PARTIAL_UPDATE_ROWS_EVENT => Event::Rows(Rows { partial_json: true, ..Rows::read(body, Update, V2)? }),
+        WRITE_ROWS_COMPRESSED_EVENT_V1 => compressed(Rows::read(body, Insert, V1)?),
+        UPDATE_ROWS_COMPRESSED_EVENT_V1 => compressed(Rows::read(body, Update, V1)?),
+        DELETE_ROWS_COMPRESSED_EVENT_V1 => compressed(Rows::read(body, Delete, V1)?),
+        WRITE_ROWS_COMPRESSED_EVENT => compressed(Rows::read(body, Insert, V2)?),
+        UPDATE_ROWS_COMPRESSED_EVENT => compressed(Rows::read(body, Update, V2)?),
+        DELETE_ROWS_COMPRESSED_EVENT => compressed(Rows::read(body, Delete, V2)?),
+
+        GTID_LOG_EVENT | ANONYMOUS_GTID_LOG_EVENT => {
+            Event::Start(transaction_start::mysql(body, header.kind == GTID_LOG_EVENT)?)
+        }
+        GTID_TAGGED_LOG_EVENT => Event::Start(transaction_start::mysql_tagged(body)?),
+        GTID_EVENT => Event::Start(transaction_start::mariadb(body, header.server_id)?),
+        XID_EVENT => Event::Commit,
+        XA_PREPARE_LOG_EVENT => Event::XaPrepare { one_phase: body.byte()? != 0 },
+        TRANSACTION_PAYLOAD_EVENT => Event::Payload(body.0),
+
+        ROTATE_EVENT => Event::Rotate { offset: body.int(8)?, file: body.0 },
+        HEARTBEAT_LOG_EVENT => Event::Heartbeat { file: body.0 },
+        INCIDENT_EVENT => return Err(Malformed("the server logged an incident: changes are missing from its log")),
+
+        // These only prepare for a statement, which follows in an event of its own.
+        INTVAR_EVENT | RAND_EVENT | USER_VAR_EVENT => Event::Harmless,
+        BEGIN_LOAD_QUERY_EVENT | APPEND_BLOCK_EVENT | DELETE_FILE_EVENT => Event::Harmless,
+        // These are comments.
+        IGNORABLE_LOG_EVENT | ROWS_QUERY_LOG_EVENT | ANNOTATE_ROWS_EVENT => Event::Harmless,
+        // These describe the log or the replication group, and change no rows.
+        STOP_EVENT
+        | PREVIOUS_GTIDS_LOG_EVENT
+        | GTID_LIST_EVENT
+        | BINLOG_CHECKPOINT_EVENT
+        | START_ENCRYPTION_EVENT
+        | HEARTBEAT_LOG_EVENT_V2
+        | TRANSACTION_CONTEXT_EVENT
+        | VIEW_CHANGE_EVENT => Event::Harmless,
         _ => return Err(Malformed("an event is of an unknown kind")),
     })
-}
-
-#[inline]
-fn query(mut body: Cursor<'_>, extra_header: usize, compressed: bool) -> Result<Query<'_>> {
-    let header = body.take(13 + extra_header)?;
-    let status = body.take(little_endian(&header[11..13]) as usize)?;
-    let database = body.take(header[8].into())?;
-    body.byte()?;
-    Ok(Query { status, database, text: body.0, compressed })
-}
-
-const COMMIT_TIME_BITS: u64 = (1 << 55) - 1;
-
-#[inline]
-fn mysql_start(mut body: Cursor<'_>, has_gtid: bool) -> Result<TransactionStart> {
-    let fixed = body.take(25)?;
-    let gtid = has_gtid.then(|| Gtid {
-        origin: GtidSource::Server { uuid: fixed[1..17].try_into().expect("16 bytes"), tag: None },
-        number: little_endian(&fixed[17..]),
-    });
-    let committed = body.take(17).and_then(|_| body.int(8)).ok().map(|time| time & COMMIT_TIME_BITS);
-    Ok(TransactionStart { gtid, committed, ..TransactionStart::default() })
-}
-
-fn tagged_start(mut body: Cursor<'_>) -> Result<TransactionStart> {
-    let field = |body: &mut Cursor<'_>, id| match body.varint()? == id {
-        true => body.varint(),
-        false => Err(Malformed("a tagged GTID lacks a field")),
-    };
-    for _version_size_and_last_field in 0..3 {
-        body.varint()?;
-    }
-    field(&mut body, 0)?;
-    let mut uuid = [field(&mut body, 1)? as u8; 16];
-    for byte in &mut uuid[1..] {
-        *byte = body.varint()? as u8;
-    }
-    let number = field(&mut body, 2)? >> 1;
-    let length = field(&mut body, 3)?;
-    let tag = str::from_utf8(body.take(length as usize)?).map_err(|_| Malformed("a GTID's tag is not text"))?;
-    let committed = (4..=6).try_fold(0, |_, id| field(&mut body, id)).ok();
-    let origin = GtidSource::Server { uuid, tag: (!tag.is_empty()).then(|| tag.into()) };
-    Ok(TransactionStart { gtid: Some(Gtid { origin, number }), committed, ..TransactionStart::default() })
-}
-
-fn mariadb_start(mut body: Cursor<'_>, server: u32) -> Result<TransactionStart> {
-    const STANDALONE: u8 = 1;
-    const PREPARED_XA: u8 = 64;
-    let (number, domain, flags) = (body.int(8)?, body.int(4)? as u32, body.byte()?);
-    let gtid = Some(Gtid { origin: GtidSource::Domain { domain, server }, number });
-    Ok(TransactionStart { gtid, committed: None, begins: flags & STANDALONE == 0, xa: flags & PREPARED_XA != 0 })
 }
 
 #[cfg(test)]
@@ -240,7 +213,7 @@ pub mod tests {
 
     #[test]
     fn any_flipped_bit_fails_the_checksum() {
-        let mut raw = raw_event(16, 100, &[7; 12]);
+        let mut raw = raw_event(XID_EVENT, 100, &[7; 12]);
         let sum = crc32fast::hash(&raw[..27]);
         raw[27..].copy_from_slice(&sum.to_le_bytes());
         let mut parser = EventParser { checksums: true, ..EventParser::default() };
@@ -254,7 +227,7 @@ pub mod tests {
 
     #[test]
     fn unknown_kinds_and_incidents_are_not_passed_over() {
-        for kind in [0, 26, 43, 172, 255] {
+        for kind in [0, INCIDENT_EVENT, 43, 172, 255] {
             assert!(parse(&mut EventParser::default(), &raw_event(kind, 100, &[0; 40])).is_err(), "{kind}");
         }
     }
@@ -264,7 +237,7 @@ pub mod tests {
         #[test]
         fn a_query_keeps_its_database_and_text(database in "[a-z]{0,20}", text in ".{0,80}") {
             let body = [&[0; 8][..], &[database.len() as u8, 0, 0, 0, 0], database.as_bytes(), &[0], text.as_bytes()];
-            let raw = raw_event(2, 0, &body.concat());
+            let raw = raw_event(QUERY_EVENT, 0, &body.concat());
             let Ok(Event::Query(query)) = parse(&mut EventParser::default(), &raw) else { panic!("not a query") };
             prop_assert_eq!((query.database, query.text), (database.as_bytes(), text.as_bytes()));
         }

@@ -10,7 +10,20 @@ use crate::model::error::Malformed;
 
 /// No server accepts a larger packet.
 const LARGEST_EVENT: u64 = 1 << 30;
+/// A buffer keeps this much room from one event to the next, so that one huge event doesn't hold memory for good.
+pub(super) const KEPT_BYTES: usize = 1 << 20;
 const DAMAGED: Malformed = Malformed("compressed data is damaged");
+
+// The first byte of MariaDB's compressed data gives the method, and how many bytes the length takes.
+const LENGTH_WIDTH_MASK: u8 = 0x07;
+const ZLIB: u8 = 0x80;
+const BARE_DEFLATE: u8 = 0x88;
+
+// The header of MySQL's compressed transaction is a list of fields, each with its type and length.
+const OTW_PAYLOAD_HEADER_END_MARK: u64 = 0;
+const OTW_PAYLOAD_COMPRESSION_TYPE_FIELD: u64 = 2;
+const COMPRESSION_ZSTD: u64 = 0;
+const COMPRESSION_NONE: u64 = 255;
 
 fn append(input: impl Read, length: u64, out: &mut Vec<u8>) -> Result<()> {
     match input.take(length.min(LARGEST_EVENT)).read_to_end(out) {
@@ -23,10 +36,10 @@ fn append(input: impl Read, length: u64, out: &mut Vec<u8>) -> Result<()> {
 pub fn mariadb(bytes: &[u8], out: &mut Vec<u8>) -> Result<()> {
     let mut input = Cursor(bytes);
     let header = input.byte()?;
-    let length = big_endian(input.take((header & 7).into())?);
-    match header & 0xF8 {
-        0x80 => append(ZlibDecoder::new(input.0), length, out),
-        0x88 => append(DeflateDecoder::new(input.0), length, out),
+    let length = big_endian(input.take((header & LENGTH_WIDTH_MASK).into())?);
+    match header & !LENGTH_WIDTH_MASK {
+        ZLIB => append(ZlibDecoder::new(input.0), length, out),
+        BARE_DEFLATE => append(DeflateDecoder::new(input.0), length, out),
         _ => Err(DAMAGED),
     }
 }
@@ -45,20 +58,22 @@ pub struct Payload<'a> {
 
 impl Inflater {
     pub fn open<'a>(&'a mut self, body: &'a [u8]) -> Result<Payload<'a>> {
-        const END_OF_FIELDS: u64 = 0;
-        const COMPRESSION: u64 = 2;
-        let (mut body, mut compression) = (Cursor(body), 0);
+        let mut body = Cursor(body);
+        let mut compression = COMPRESSION_ZSTD;
         loop {
-            match body.packed()? {
-                END_OF_FIELDS => break,
-                COMPRESSION => compression = Cursor(body.packed_bytes()?).packed()?,
-                _ => drop(body.packed_bytes()?),
+            let field = body.packed()?;
+            if field == OTW_PAYLOAD_HEADER_END_MARK {
+                break;
+            }
+            let value = body.packed_bytes()?;
+            if field == OTW_PAYLOAD_COMPRESSION_TYPE_FIELD {
+                compression = Cursor(value).packed()?;
             }
         }
         self.context.reset(zstd::zstd_safe::ResetDirective::SessionOnly).map_err(|_| DAMAGED)?;
         let input: Box<dyn BufRead> = match compression {
-            0 => Box::new(BufReader::new(zstd::Decoder::with_context(body.0, &mut self.context))),
-            255 => Box::new(body.0),
+            COMPRESSION_ZSTD => Box::new(BufReader::new(zstd::Decoder::with_context(body.0, &mut self.context))),
+            COMPRESSION_NONE => Box::new(body.0),
             _ => return Err(Malformed("a transaction is compressed in an unknown way")),
         };
         Ok(Payload { input, event: &mut self.event })
@@ -68,7 +83,7 @@ impl Inflater {
 impl Payload<'_> {
     pub fn next_event(&mut self) -> Result<Option<&[u8]>> {
         self.event.clear();
-        self.event.shrink_to(1 << 20);
+        self.event.shrink_to(KEPT_BYTES);
         if self.input.fill_buf().map_err(|_| DAMAGED)?.is_empty() {
             return Ok(None);
         }
@@ -82,10 +97,12 @@ impl Payload<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::mysql::binlog::codes::event_type::XID_EVENT;
     use crate::mysql::binlog::event::tests::raw_event;
 
     fn events(body: &[u8]) -> Result<usize> {
-        let (mut inflater, mut count) = (Inflater::default(), 0);
+        let mut inflater = Inflater::default();
+        let mut count = 0;
         let mut payload = inflater.open(body)?;
         while payload.next_event()?.is_some() {
             count += 1;
@@ -96,7 +113,7 @@ mod tests {
 
     #[test]
     fn a_payload_streams_and_a_cut_one_is_an_error() {
-        let packed = zstd::encode_all(&raw_event(16, 0, &[0; 1000]).repeat(5000)[..], 3).unwrap();
+        let packed = zstd::encode_all(&raw_event(XID_EVENT, 0, &[0; 1000]).repeat(5000)[..], 3).unwrap();
         let body = [&[2, 1, 0, 0][..], &packed].concat();
         assert_eq!(events(&body), Ok(5000));
         assert_eq!(events(&body[..body.len() - 9]), Err(DAMAGED));

@@ -3,6 +3,18 @@
 use super::cursor::{Cursor, Result, big_endian, little_endian};
 use crate::model::error::Malformed;
 
+/// A DECIMAL is stored in groups of nine digits, each of which takes four bytes.
+const GROUP_DIGITS: u8 = 9;
+const GROUP_BYTES: u8 = 4;
+/// The bytes that a shorter group takes, by its number of digits.
+const PARTIAL_GROUP_BYTES: [u8; GROUP_DIGITS as usize] = [0, 1, 1, 2, 2, 3, 3, 4, 4];
+const MOST_DECIMAL_BYTES: usize = 32;
+/// This bit of a DECIMAL's first byte is set unless the number is negative.
+const DECIMAL_SIGN_BIT: u8 = 0x80;
+
+/// The server prints a float with an exponent if its point would lie further than this from its first digit.
+const MOST_PLAIN_PLACES: i32 = 15;
+
 #[inline]
 pub fn write_integer(value: impl itoa::Integer, out: &mut Vec<u8>) {
     out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
@@ -17,26 +29,31 @@ pub fn write_padded(value: u64, digits: usize, out: &mut Vec<u8>) {
 
 #[inline]
 pub fn write_int(bytes: &[u8], unsigned: bool, out: &mut Vec<u8>) {
-    let (value, unused_bits) = (little_endian(bytes), 64 - 8 * bytes.len().clamp(1, 8));
-    match unsigned {
-        true => write_integer(value, out),
-        false => write_integer((value << unused_bits) as i64 >> unused_bits, out),
+    let value = little_endian(bytes);
+    if unsigned {
+        write_integer(value, out);
+    } else {
+        // Shifting up and down again extends the sign.
+        let unused_bits = 64 - 8 * bytes.len().clamp(1, 8);
+        write_integer((value << unused_bits) as i64 >> unused_bits, out);
     }
 }
 
-/// The bytes that this many decimal digits take: four for each nine, and fewer for the rest.
+/// Returns how many bytes this many digits of a DECIMAL take.
 pub fn decimal_size(digits: u8) -> u8 {
-    digits / 9 * 4 + [0, 1, 1, 2, 2, 3, 3, 4, 4][usize::from(digits % 9)]
+    digits / GROUP_DIGITS * GROUP_BYTES + PARTIAL_GROUP_BYTES[usize::from(digits % GROUP_DIGITS)]
 }
 
 pub fn write_decimal(bytes: &[u8], precision: u8, scale: u8, out: &mut Vec<u8>) -> Result<()> {
-    let mut plain = [0; 32];
+    let mut plain = [0; MOST_DECIMAL_BYTES];
     let plain =
         plain.get_mut(..bytes.len()).filter(|plain| !plain.is_empty()).ok_or(Malformed("a decimal is damaged"))?;
-    // The first bit is set for a positive number; a negative one has all its bits inverted.
-    let negative = bytes[0] & 0x80 == 0;
-    plain.iter_mut().zip(bytes).for_each(|(plain, byte)| *plain = if negative { !byte } else { *byte });
-    plain[0] ^= 0x80;
+    // A negative number has all its bits inverted.
+    let negative = bytes[0] & DECIMAL_SIGN_BIT == 0;
+    for (plain, &byte) in plain.iter_mut().zip(bytes) {
+        *plain = if negative { !byte } else { byte };
+    }
+    plain[0] ^= DECIMAL_SIGN_BIT;
     if negative && plain.iter().any(|&byte| byte != 0) {
         out.push(b'-');
     }
@@ -48,15 +65,23 @@ pub fn write_decimal(bytes: &[u8], precision: u8, scale: u8, out: &mut Vec<u8>) 
         }
         Ok(())
     };
-    let (whole, start) = (precision - scale, out.len());
+    let whole = precision - scale;
+    let start = out.len();
+    // A number with no whole digits still shows a zero. Any other loses it again with its leading zeros.
     out.push(b'0');
-    write_group(whole % 9, out)?;
-    (0..whole / 9).try_for_each(|_| write_group(9, out))?;
+    write_group(whole % GROUP_DIGITS, out)?;
+    for _ in 0..whole / GROUP_DIGITS {
+        write_group(GROUP_DIGITS, out)?;
+    }
     let zeros = out[start..out.len() - 1].iter().take_while(|&&digit| digit == b'0').count();
     out.drain(start..start + zeros);
-    out.extend((scale > 0).then_some(b'.'));
-    (0..scale / 9).try_for_each(|_| write_group(9, out))?;
-    write_group(scale % 9, out)
+    if scale > 0 {
+        out.push(b'.');
+    }
+    for _ in 0..scale / GROUP_DIGITS {
+        write_group(GROUP_DIGITS, out)?;
+    }
+    write_group(scale % GROUP_DIGITS, out)
 }
 
 /// A FLOAT shows six digits and a DOUBLE as many as tell it from its neighbours, unless the column fixes `decimals`.
@@ -78,10 +103,12 @@ pub fn write_float(bytes: &[u8], decimals: Option<u8>, out: &mut Vec<u8>) -> Res
     let text = match decimals.map(usize::from) {
         Some(decimals) if fraction.len() > decimals => format!("{:.decimals$}", value.abs()),
         Some(decimals) => format!("{whole}.{fraction:0<decimals$}"),
-        None if point >= -14 && (point <= 15 || !fraction.is_empty()) => plain,
+        None if point > -MOST_PLAIN_PLACES && (point <= MOST_PLAIN_PLACES || !fraction.is_empty()) => plain,
         None => format!("{}e{}", format!("{}.{}", &digits[..1], &digits[1..]).trim_end_matches('.'), point - 1),
     };
-    out.extend(value.is_sign_negative().then_some(b'-'));
+    if value.is_sign_negative() {
+        out.push(b'-');
+    }
     out.extend_from_slice(text.trim_end_matches('.').as_bytes());
     Ok(())
 }

@@ -11,17 +11,17 @@ pub struct Progress {
     server: Rc<str>,
     file: Rc<str>,
     at: Point,
-    /// Its `gtids` are those from before the reader began.
+    /// The last place between two transactions. Its `gtids` are only those from before the reader began.
     boundary: Position,
     boundary_point: Point,
     /// GTIDs that are known to lie before a point, for a reader that began without any.
     adoptable: Option<(Point, GtidSet)>,
-    /// Its `gtids` lack the open transaction.
-    reach: ReadCommits,
-    open: Option<Open>,
+    /// What has been read since the reader began. Its `gtids` lack the open transaction.
+    read: ReadCommits,
+    open: Option<OpenTransaction>,
 }
 
-struct Open {
+struct OpenTransaction {
     gtid: Option<Gtid>,
     begun: bool,
 }
@@ -29,13 +29,24 @@ struct Open {
 impl Progress {
     pub fn new(server: Rc<str>, from: Position) -> Self {
         let boundary_point = if from.server == server { from.point() } else { Point::default() };
-        let (file, at, reach) = Default::default();
-        Self { server, file, at, boundary: from, boundary_point, adoptable: None, reach, open: None }
+        Self {
+            server,
+            file: Rc::default(),
+            at: Point::default(),
+            boundary: from,
+            boundary_point,
+            adoptable: None,
+            read: ReadCommits::default(),
+            open: None,
+        }
     }
 
     /// A position without GTIDs takes them from the end of the log, once it gets there.
     pub fn expect(&mut self, end: &Position) {
-        self.adoptable = end.gtids.clone().filter(|_| self.boundary.gtids.is_none()).map(|gtids| (end.point(), gtids));
+        self.adoptable = match (&self.boundary.gtids, &end.gtids) {
+            (None, Some(gtids)) => Some((end.point(), gtids.clone())),
+            _ => None,
+        };
     }
 
     /// The place after the last event.
@@ -55,41 +66,43 @@ impl Progress {
     pub fn position(&self) -> Position {
         let mut position = self.boundary.clone();
         if let Some(gtids) = &mut position.gtids {
-            gtids.extend(&self.reach.gtids);
+            gtids.extend(&self.read.gtids);
         }
         position
     }
 
     pub fn has_read(&self, gtids: &GtidSet) -> bool {
-        self.reach.gtids.contains(gtids)
+        self.read.gtids.contains(gtids)
     }
 
+    /// Returns the commits that have been read, counting the transaction that is still open.
     pub fn reach(&self) -> ReadCommits {
-        let mut reach = self.reach.clone();
+        let mut read = self.read.clone();
         if let Some(open) = &self.open {
-            reach.point = self.at;
+            read.point = self.at;
             if let Some(gtid) = &open.gtid {
-                reach.gtids.add(gtid.clone());
+                read.gtids.add(gtid.clone());
             }
         }
-        reach
+        read
     }
 
     /// Forgets the half-read transaction, before a new connection sends it again.
     pub fn rewind(&mut self) {
         if self.open.take().is_some_and(|open| is_anonymous(&open.gtid)) {
-            self.reach.anonymous -= 1;
+            self.read.anonymous -= 1;
         }
     }
 
-    /// Steps over an event.
+    /// Moves `at` behind an event, whose header holds only the low 32 bits of that offset.
     #[inline]
     pub fn advance(&mut self, header: &Header) {
+        const WRAP: u64 = 1 << u32::BITS;
         if header.end != 0 {
             let offset = self.at.offset & !u64::from(u32::MAX) | u64::from(header.end);
             // Offsets wrap at 4 GB, and a transaction can take a file past that.
-            let wrapped = offset < self.at.offset.saturating_sub(1 << 31) && header.is_in_file();
-            self.at.offset = if wrapped { offset.saturating_add(1 << 32) } else { offset.max(self.at.offset) };
+            let wrapped = offset < self.at.offset.saturating_sub(WRAP / 2) && header.is_in_file();
+            self.at.offset = if wrapped { offset.saturating_add(WRAP) } else { offset.max(self.at.offset) };
         } else if self.open.is_some() {
             // MariaDB 11.4 and later give no offsets inside a transaction.
             self.at.offset = self.at.offset.saturating_add(header.size.into());
@@ -110,12 +123,12 @@ impl Progress {
     #[inline]
     pub fn start(&mut self, start: TransactionStart) {
         self.end_transaction();
-        self.reach.anonymous += u64::from(is_anonymous(&start.gtid));
+        self.read.anonymous += u64::from(is_anonymous(&start.gtid));
         if start.gtid.is_none() {
             self.boundary.gtids = None;
             self.adoptable.take_if(|(point, _)| *point <= self.at);
         }
-        self.open = Some(Open { gtid: start.gtid, begun: start.begins });
+        self.open = Some(OpenTransaction { gtid: start.gtid, begun: start.begins });
     }
 
     #[inline]
@@ -129,9 +142,9 @@ impl Progress {
     #[inline]
     pub fn end_transaction(&mut self) {
         if let Some(open) = self.open.take() {
-            self.reach.point = self.at;
+            self.read.point = self.at;
             if let Some(gtid) = open.gtid {
-                self.reach.gtids.add(gtid);
+                self.read.gtids.add(gtid);
             }
         }
     }
@@ -145,14 +158,16 @@ impl Progress {
         // No server can be asked for an offset past 4 GB. The next file begins soon after.
         let Ok(offset) = u32::try_from(self.at.offset) else { return };
         if self.boundary_point.file != self.at.file {
-            let boundary = &mut self.boundary;
-            (boundary.server, boundary.file, boundary.anchor) = (self.server.clone(), self.file.clone(), None);
+            self.boundary.server = self.server.clone();
+            self.boundary.file = self.file.clone();
+            self.boundary.anchor = None;
         }
         if header.is_in_file() && header.end == offset {
             self.boundary.anchor =
                 Some(Anchor { offset: offset.saturating_sub(header.size), fingerprint: fingerprint(raw) });
         }
-        (self.boundary.offset, self.boundary_point) = (self.at.offset, self.at);
+        self.boundary.offset = self.at.offset;
+        self.boundary_point = self.at;
         if let Some((_, gtids)) = self.adoptable.take_if(|(point, _)| *point <= self.at) {
             self.boundary.gtids = Some(gtids);
         }
@@ -166,6 +181,7 @@ fn is_anonymous(gtid: &Option<Gtid>) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::mysql::binlog::codes::event_type::XID_EVENT;
     use crate::mysql::binlog::event::tests::raw_event;
 
     fn reader() -> Progress {
@@ -176,7 +192,7 @@ mod tests {
     }
 
     fn pass(progress: &mut Progress, end: u64, commit: bool) {
-        let raw = raw_event(16, end as u32, &[0; 12]);
+        let raw = raw_event(XID_EVENT, end as u32, &[0; 12]);
         let header = Header::read(&raw).unwrap();
         progress.advance(&header);
         if commit {

@@ -5,6 +5,23 @@ use super::table_map::{Encoding, Stored};
 use crate::model::error::Malformed;
 use crate::model::{Change, Image, Slot};
 
+pub(super) const TABLE_ID_LENGTH: usize = 6;
+/// In table maps and rows events alike, the flags follow the table's id.
+pub(super) const FLAGS_LENGTH: usize = 2;
+
+const NO_FOREIGN_KEY_CHECKS_F: u64 = 0x02;
+/// MySQL 9.6 and later set this where they log the rows of a cascade themselves.
+const USE_SQL_FOREIGN_KEY_F: u64 = 0x10;
+/// Among a row's value options, this says that a bitmap of its JSON columns follows.
+const PARTIAL_JSON_UPDATES: u64 = 1;
+
+/// MariaDB writes version 1 of the rows events. MySQL writes version 2, whose header has room for extra data.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum RowsVersion {
+    V1,
+    V2,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Rows<'a> {
     pub table_id: u64,
@@ -21,23 +38,24 @@ pub struct Rows<'a> {
 
 impl<'a> Rows<'a> {
     #[inline]
-    pub(super) fn read(mut body: Cursor<'a>, change: Change, has_extra: bool) -> Result<Self> {
-        const NO_FOREIGN_KEY_CHECKS: u64 = 2;
-        /// MySQL 9.6 and later set this where they log the rows of a cascade themselves.
-        const CASCADES_ARE_LOGGED: u64 = 0x10;
-        let id_and_flags = body.int(8)?;
-        if has_extra {
+    pub(super) fn read(mut body: Cursor<'a>, change: Change, version: RowsVersion) -> Result<Self> {
+        const TABLE_ID_BITS: usize = 8 * TABLE_ID_LENGTH;
+        let id_and_flags = body.int(TABLE_ID_LENGTH + FLAGS_LENGTH)?;
+        let flags = id_and_flags >> TABLE_ID_BITS;
+        let mut no_hidden_cascades = NO_FOREIGN_KEY_CHECKS_F;
+        if version == RowsVersion::V2 {
+            no_hidden_cascades |= USE_SQL_FOREIGN_KEY_F;
+            // The length of the extra data counts its own two bytes.
             let length = body.int(2)?.saturating_sub(2);
             body.take(length as usize)?;
         }
-        let no_hidden_cascades = NO_FOREIGN_KEY_CHECKS | if has_extra { CASCADES_ARE_LOGGED } else { 0 };
         let columns = body.packed()? as usize;
         let first = body.take(columns.div_ceil(8))?;
         let second = if change == Change::Update { body.take(first.len())? } else { first };
         Ok(Self {
-            table_id: id_and_flags & ((1 << 48) - 1),
+            table_id: id_and_flags & ((1 << TABLE_ID_BITS) - 1),
             change,
-            cascades: id_and_flags >> 48 & no_hidden_cascades == 0,
+            cascades: flags & no_hidden_cascades == 0,
             columns,
             present: [first, second],
             data: body.0,
@@ -65,13 +83,14 @@ impl<'a> Rows<'a> {
         slots.resize(2 * layout.len(), Slot::ABSENT);
         let (first, second) = slots.split_at_mut(layout.len());
         let counts = self.present.map(|bitmap| count_bits(bitmap, layout.len()));
-        let (data, mut rest) = (self.data, Cursor(self.data));
+        let data = self.data;
+        let mut rest = Cursor(data);
         while !rest.0.is_empty() {
             let left = rest.0.len();
             self.image(&mut rest, layout, self.present[0], counts[0], first)?;
             let mut after = None;
             if self.change == Change::Update {
-                if self.partial_json && rest.packed()? & 1 == 1 {
+                if self.partial_json && rest.packed()? & PARTIAL_JSON_UPDATES != 0 {
                     rest.take(layout.iter().filter(|column| column.encoding == Encoding::Json).count().div_ceil(8))?;
                 }
                 self.image(&mut rest, layout, self.present[1], counts[1], second)?;
@@ -90,6 +109,7 @@ impl<'a> Rows<'a> {
         Ok(())
     }
 
+    /// Steps over one image, which holds `count` columns, and notes in `slots` where each cell lies.
     #[inline]
     fn image(
         &self,
@@ -100,7 +120,9 @@ impl<'a> Rows<'a> {
         slots: &mut [Slot],
     ) -> Result<()> {
         let nulls = rest.take(count.div_ceil(8))?;
-        let (complete, mut nth) = (count == layout.len(), 0);
+        let complete = count == layout.len();
+        // The bitmap of NULLs has bits only for the columns that are present.
+        let mut nth = 0;
         for (column, (stored, slot)) in layout.iter().zip(slots).enumerate() {
             if !complete && !bit(present, column) {
                 *slot = Slot::ABSENT;
@@ -158,10 +180,13 @@ mod tests {
             let present = bitmap(cells.iter().map(|cell| *cell != Cell::Absent));
             let mut data = bitmap(cells.iter().filter(|cell| **cell != Cell::Absent).map(|cell| *cell == Cell::Null));
             for (prefixed, _, value) in columns.iter().filter(|column| column.1 == 2) {
-                data.extend(prefixed.then_some(value.len() as u8).iter().chain(value));
+                if *prefixed {
+                    data.push(value.len() as u8);
+                }
+                data.extend(value);
             }
             let body = [&[0; 8][..], &[layout.len() as u8], &present, &data, &data].concat();
-            let rows = Rows::read(Cursor(&body), Change::Delete, false).unwrap();
+            let rows = Rows::read(Cursor(&body), Change::Delete, RowsVersion::V1).unwrap();
             let mut seen = 0;
             rows.walk(&layout, &mut Vec::new(), |image, _| {
                 assert_eq!((0..cells.len()).map(|column| image.cell(column)).collect::<Vec<_>>(), cells);

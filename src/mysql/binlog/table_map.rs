@@ -1,8 +1,15 @@
 //! The table map: a table's name, and how each of its columns is stored in the rows that follow.
 
+use super::codes::field_type::*;
 use super::cursor::{Cursor, Result};
 use super::number::decimal_size;
+use super::rows::FLAGS_LENGTH;
 use crate::model::error::Malformed;
+
+const DECIMAL_MAX_PRECISION: u8 = 65;
+const DATETIME_MAX_DECIMALS: u8 = 6;
+/// A CHAR of over 255 bytes keeps its length's high bits, inverted, in these bits of its real type.
+const CHAR_LENGTH_BITS: u8 = 0x30;
 
 /// How a column's values are encoded. The log doesn't tell signs, labels or character sets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,9 +51,10 @@ pub struct TableMap<'a> {
 impl<'a> TableMap<'a> {
     pub fn read(body: &'a [u8]) -> Result<Self> {
         let mut rest = Cursor(body);
-        rest.take(2)?;
-        let mut name = || rest.packed_bytes().and_then(|name| rest.byte().map(|_| name));
-        Ok(Self { database: name()?, table: name()?, rest })
+        rest.take(FLAGS_LENGTH)?;
+        let database = read_name(&mut rest)?;
+        let table = read_name(&mut rest)?;
+        Ok(Self { database, table, rest })
     }
 
     pub fn columns(&self) -> Result<Vec<Stored>> {
@@ -58,62 +66,80 @@ impl<'a> TableMap<'a> {
     }
 }
 
+fn read_name<'a>(input: &mut Cursor<'a>) -> Result<&'a [u8]> {
+    let name = input.packed_bytes()?;
+    let _terminator = input.byte()?;
+    Ok(name)
+}
+
+/// Takes one column's share of the metadata, whose length and meaning depend on the column's type.
 fn stored(kind: u8, metadata: &mut Cursor<'_>) -> Result<Stored> {
     use Encoding::*;
     const UNKNOWN: Malformed = Malformed("a column is of an unknown type");
     let fixed = |encoding, width| Stored { encoding, width, prefixed: false };
     let prefixed = |encoding, width| Stored { encoding, width, prefixed: true };
     let up_to = |most: u8, value: u8| if value <= most { Ok(value) } else { Err(UNKNOWN) };
-    let length_of = |longest: u64| if longest > 255 { 2 } else { 1 };
+    let prefix_width = |longest: u64| if longest > u8::MAX.into() { 2 } else { 1 };
     Ok(match kind {
-        1 => fixed(Int, 1),
-        2 => fixed(Int, 2),
-        9 => fixed(Int, 3),
-        3 => fixed(Int, 4),
-        8 => fixed(Int, 8),
-        4 | 5 => fixed(Float, up_to(8, metadata.byte()?)?),
-        6 => fixed(Opaque, 0),
-        7 => fixed(OldTimestamp, 4),
-        10 | 14 => fixed(Date, 3),
-        11 => fixed(OldTime, 3),
-        12 => fixed(OldDateTime, 8),
-        13 => fixed(Year, 1),
-        15 | 253 => prefixed(Bytes, length_of(metadata.int(2)?)),
-        141 => prefixed(CompressedBytes, length_of(metadata.int(2)?)),
-        16 => fixed(Bit, u8::from(metadata.byte()? > 0) + up_to(8, metadata.byte()?)?),
-        17..=19 => {
-            let digits = up_to(6, metadata.byte()?)?;
-            let (encoding, whole) =
-                [(Timestamp { digits }, 4), (DateTime { digits }, 5), (Time { digits }, 3)][usize::from(kind - 17)];
-            fixed(encoding, whole + digits.div_ceil(2))
+        TINY => fixed(Int, 1),
+        SHORT => fixed(Int, 2),
+        INT24 => fixed(Int, 3),
+        LONG => fixed(Int, 4),
+        LONGLONG => fixed(Int, 8),
+        FLOAT | DOUBLE => fixed(Float, up_to(8, metadata.byte()?)?),
+        NULL => fixed(Opaque, 0),
+        TIMESTAMP => fixed(OldTimestamp, 4),
+        DATE | NEWDATE => fixed(Date, 3),
+        TIME => fixed(OldTime, 3),
+        DATETIME => fixed(OldDateTime, 8),
+        YEAR => fixed(Year, 1),
+        VARCHAR | VAR_STRING => prefixed(Bytes, prefix_width(metadata.int(2)?)),
+        VARCHAR_COMPRESSED => prefixed(CompressedBytes, prefix_width(metadata.int(2)?)),
+        BIT => {
+            let spare_bits = metadata.byte()?;
+            let whole_bytes = up_to(8, metadata.byte()?)?;
+            fixed(Bit, whole_bytes + u8::from(spare_bits > 0))
         }
-        // The hidden column of a multi-valued index: JSON, with the metadata of its elements' type.
-        20 => {
-            let element = match metadata.byte()? {
-                15 => 3,
-                246 => 2,
-                17..=19 => 1,
+        TIMESTAMP2 | DATETIME2 | TIME2 => {
+            let digits = up_to(DATETIME_MAX_DECIMALS, metadata.byte()?)?;
+            let fraction_bytes = digits.div_ceil(2);
+            match kind {
+                TIMESTAMP2 => fixed(Timestamp { digits }, 4 + fraction_bytes),
+                DATETIME2 => fixed(DateTime { digits }, 5 + fraction_bytes),
+                _ => fixed(Time { digits }, 3 + fraction_bytes),
+            }
+        }
+        // The hidden column of a multi-valued index is JSON, but has the metadata of its elements' type.
+        TYPED_ARRAY => {
+            let element_metadata = match metadata.byte()? {
+                VARCHAR => 3,
+                NEWDECIMAL => 2,
+                TIMESTAMP2 | DATETIME2 | TIME2 => 1,
                 _ => 0,
             };
-            metadata.take(element)?;
+            metadata.take(element_metadata)?;
             prefixed(Json, 4)
         }
-        246 => {
-            let precision = up_to(65, metadata.byte()?)?;
+        NEWDECIMAL => {
+            let precision = up_to(DECIMAL_MAX_PRECISION, metadata.byte()?)?;
             let scale = up_to(precision, metadata.byte()?)?;
             fixed(Decimal { precision, scale }, decimal_size(precision - scale) + decimal_size(scale))
         }
-        245 => prefixed(Json, up_to(4, metadata.byte()?)?),
-        249..=252 => prefixed(Bytes, up_to(4, metadata.byte()?)?),
-        140 => prefixed(CompressedBytes, up_to(4, metadata.byte()?)?),
-        242 | 255 => prefixed(Opaque, up_to(4, metadata.byte()?)?),
-        247 | 248 | 254 => match (metadata.byte()?, metadata.byte()?) {
-            (247, width) => fixed(Enum, up_to(2, width)?),
-            (248, width) => fixed(Set, up_to(8, width)?),
-            // A CHAR of over 255 bytes keeps its length's high bits, inverted, in the type.
-            (real_type, _) if real_type | 0x30 == 254 => prefixed(Bytes, if real_type == 254 { 1 } else { 2 }),
-            _ => return Err(UNKNOWN),
-        },
+        JSON => prefixed(Json, up_to(4, metadata.byte()?)?),
+        TINY_BLOB | MEDIUM_BLOB | LONG_BLOB | BLOB => prefixed(Bytes, up_to(4, metadata.byte()?)?),
+        BLOB_COMPRESSED => prefixed(CompressedBytes, up_to(4, metadata.byte()?)?),
+        VECTOR | GEOMETRY => prefixed(Opaque, up_to(4, metadata.byte()?)?),
+        ENUM | SET | STRING => {
+            let real_type = metadata.byte()?;
+            let width = metadata.byte()?;
+            match real_type {
+                ENUM => fixed(Enum, up_to(2, width)?),
+                SET => fixed(Set, up_to(8, width)?),
+                STRING => prefixed(Bytes, 1),
+                long_char if long_char | CHAR_LENGTH_BITS == STRING => prefixed(Bytes, 2),
+                _ => return Err(UNKNOWN),
+            }
+        }
         _ => return Err(UNKNOWN),
     })
 }

@@ -7,6 +7,24 @@ use super::number::write_padded;
 use super::table_map::Encoding;
 use crate::model::error::Malformed;
 
+/// A YEAR is stored as its distance from this one, except that 0 stands for the year 0000.
+const YEAR_BASE: u64 = 1900;
+
+// Dates and times are packed into bit fields, with the smallest unit lowest.
+const SECOND_BITS: u32 = 6;
+const MINUTE_BITS: u32 = 6;
+/// This holds for a DATETIME. The hours of a TIME take all the bits that are left.
+const HOUR_BITS: u32 = 5;
+const DAY_BITS: u32 = 5;
+/// This holds for a DATE. A DATETIME stores `year * MONTH_VALUES + month` in one field.
+const MONTH_BITS: u32 = 4;
+/// The month of a zero date is 0, which makes a thirteenth value.
+const MONTH_VALUES: u64 = 13;
+
+// The server adds these to a DATETIME and a TIME, so that their bytes sort as their values do.
+const DATETIMEF_INT_OFS: u64 = 0x80_0000_0000;
+const TIMEF_INT_OFS: i64 = 0x80_0000;
+
 fn write_parts([first, second, third]: [u64; 3], first_digits: usize, separator: u8, out: &mut Vec<u8>) {
     write_padded(first, first_digits, out);
     for part in [second, third] {
@@ -42,10 +60,18 @@ fn write_instant(seconds: u64, is_zero: bool, zone: &TimeZone, out: &mut Vec<u8>
     Ok(())
 }
 
-fn clock(bits: u64) -> [u64; 3] {
-    [bits >> 12, bits >> 6 & 63, bits & 63]
+/// Splits a number into its high bits and its `low_bits` lowest.
+fn split_bits(bits: u64, low_bits: u32) -> (u64, u64) {
+    (bits >> low_bits, bits & ((1 << low_bits) - 1))
 }
 
+fn clock(bits: u64) -> [u64; 3] {
+    let (rest, second) = split_bits(bits, SECOND_BITS);
+    let (hour, minute) = split_bits(rest, MINUTE_BITS);
+    [hour, minute, second]
+}
+
+/// Splits the older formats, which store the decimal number YYYYMMDD or HHMMSS.
 fn decimal_parts(number: u64) -> [u64; 3] {
     [number / 10_000, number / 100 % 100, number % 100]
 }
@@ -53,15 +79,20 @@ fn decimal_parts(number: u64) -> [u64; 3] {
 pub fn write(encoding: Encoding, bytes: &[u8], zone: &TimeZone, out: &mut Vec<u8>) -> Result<()> {
     let mut input = Cursor(bytes);
     match encoding {
-        Encoding::Year => write_padded(input.int(1).map(|year| if year == 0 { 0 } else { year + 1900 })?, 4, out),
+        Encoding::Year => {
+            let stored = input.int(1)?;
+            write_padded(if stored == 0 { 0 } else { YEAR_BASE + stored }, 4, out);
+        }
         Encoding::Date => {
-            let bits = input.int(3)?;
-            write_parts([bits >> 9, bits >> 5 & 15, bits & 31], 4, b'-', out);
+            let (rest, day) = split_bits(input.int(3)?, DAY_BITS);
+            let (year, month) = split_bits(rest, MONTH_BITS);
+            write_parts([year, month, day], 4, b'-', out);
         }
         Encoding::DateTime { digits } => {
-            let bits = big_endian(input.take(5)?) & ((1 << 39) - 1);
-            let months = bits >> 22;
-            write_date_time([months / 13, months % 13, bits >> 17 & 31], clock(bits & 0x1_FFFF), out);
+            let bits = big_endian(input.take(5)?) & (DATETIMEF_INT_OFS - 1);
+            let (date, time) = split_bits(bits, HOUR_BITS + MINUTE_BITS + SECOND_BITS);
+            let (months, day) = split_bits(date, DAY_BITS);
+            write_date_time([months / MONTH_VALUES, months % MONTH_VALUES, day], clock(time), out);
             write_fraction(big_endian(input.0), digits, out);
         }
         Encoding::Timestamp { digits } => {
@@ -71,14 +102,22 @@ pub fn write(encoding: Encoding, bytes: &[u8], zone: &TimeZone, out: &mut Vec<u8
         Encoding::Time { digits } => {
             // Time and fraction together are one number, offset by half its range.
             let fraction_bits = 8 * u32::from(digits.div_ceil(2));
-            let signed = big_endian(input.take(3 + fraction_bits as usize / 8)?) as i64 - (0x80_0000 << fraction_bits);
-            out.extend((signed < 0).then_some(b'-'));
-            write_parts(clock(signed.unsigned_abs() >> fraction_bits), 2, b':', out);
-            write_fraction(signed.unsigned_abs() & ((1 << fraction_bits) - 1), digits, out);
+            let stored = big_endian(input.take(3 + fraction_bits as usize / 8)?);
+            let signed = stored as i64 - (TIMEF_INT_OFS << fraction_bits);
+            if signed < 0 {
+                out.push(b'-');
+            }
+            let (time, fraction) = split_bits(signed.unsigned_abs(), fraction_bits);
+            write_parts(clock(time), 2, b':', out);
+            write_fraction(fraction, digits, out);
         }
         Encoding::OldTime => {
-            let signed = (input.int(3)? << 40) as i64 >> 40;
-            out.extend((signed < 0).then_some(b'-'));
+            // Shifting up and down again extends the sign of the three bytes.
+            const UNUSED_BITS: u32 = u64::BITS - 3 * 8;
+            let signed = (input.int(3)? << UNUSED_BITS) as i64 >> UNUSED_BITS;
+            if signed < 0 {
+                out.push(b'-');
+            }
             write_parts(decimal_parts(signed.unsigned_abs()), 2, b':', out);
         }
         Encoding::OldDateTime => {

@@ -185,12 +185,16 @@ impl TryFrom<Text> for Zone {
     }
 }
 
-/// What a YAML error can't show, since it looks right.
+/// Points out the first character that only looks like YAML's own, which the parser's error would not reveal.
 fn hint(file: &[u8]) -> String {
     let text = String::from_utf8_lossy(file);
-    let code = text.lines().map(|line| line.split('#').next().unwrap_or_default());
-    let found = code.zip(1..).find_map(|(line, number)| Some((number, line.chars().find_map(scalar::lookalike)?)));
-    found.map_or_else(String::new, |(number, cure)| format!("; line {number} has {cure}"))
+    for (line, number) in text.lines().zip(1..) {
+        let without_comment = line.split('#').next().unwrap_or_default();
+        if let Some(cure) = without_comment.chars().find_map(scalar::lookalike) {
+            return format!("; line {number} has {cure}");
+        }
+    }
+    String::new()
 }
 
 impl Config {
@@ -238,7 +242,8 @@ impl Config {
         ensure!(self.guard.rate > 0, "guard.rate is 0; to turn the guard off, set guard.window to 0s");
         ensure!(self.sweep.rate > 0, "sweep.rate is 0; give the number of keys to scan in a second");
         ensure!(!self.lookup.timeout.0.is_zero(), "lookup.timeout is 0; give a time like 5s");
-        self.http.address().map(drop)
+        self.http.address()?;
+        Ok(())
     }
 }
 

@@ -37,7 +37,7 @@ pub fn expand(mut text: &str, literal: impl Fn(&str) -> String) -> Result<String
     Ok(out + &literal(text))
 }
 
-/// Characters that come from pasting or an input method, and look like YAML's own.
+/// Names a character that looks like one of YAML's own, with its cure. Pasting and input methods bring such ones in.
 pub fn lookalike(character: char) -> Option<&'static str> {
     match character {
         '“' | '”' | '‘' | '’' => Some("a curly quote; type a straight one"),
@@ -56,13 +56,10 @@ pub struct Text(String);
 impl<'de> Deserialize<'de> for Text {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let written = String::deserialize(deserializer)?;
-        // It would make another key than the one that is meant, and nothing would ever be cleared.
-        if let Some(cure) = written
-            .chars()
-            .take(1)
-            .chain(written.chars().last().filter(|last| matches!(last, '\u{a0}' | '\u{200b}')))
-            .find_map(lookalike)
-        {
+        // A lookalike would make another key than the one that is meant, and nothing would ever be cleared.
+        let first = written.chars().next();
+        let invisible_last = written.chars().last().filter(|last| matches!(last, '\u{a0}' | '\u{200b}'));
+        if let Some(cure) = first.and_then(lookalike).or(invisible_last.and_then(lookalike)) {
             return Err(de::Error::custom(format!("a value starts or ends with {cure}")));
         }
         expand(&written, str::to_owned).map(Self).map_err(de::Error::custom)

@@ -13,7 +13,7 @@ use url::Url;
 
 use super::expand;
 
-/// For messages of libraries that quote their input.
+/// Hides whatever looks like a login, since the messages of libraries may quote their input.
 pub fn without_passwords(text: &str) -> String {
     static LOGIN: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"\w*://.*@|[^\s`"']*@"#).expect("a valid regex"));
     let hide = |found: &regex::Captures<'_>| {
@@ -57,10 +57,8 @@ fn split(written: &str, schemes: &[&str], default_port: u16) -> Result<(Endpoint
         return Err(usage);
     }
     let (login, address) = rest.rsplit_once('@').unwrap_or(("", rest));
-    let (login, address) = match split_first {
-        true => (expand(login, decode)?, expand(address, str::to_owned)?),
-        false => (decode(login), address.to_owned()),
-    };
+    let login = if split_first { expand(login, decode)? } else { decode(login) };
+    let address = if split_first { expand(address, str::to_owned)? } else { address.to_owned() };
     let (user, password) = login.split_once(':').unwrap_or((&login, ""));
     let url = Url::parse(&format!("{scheme}://{address}")).map_err(|error| format!("{error}; {usage}"))?;
     let host = url.host_str().ok_or(&usage)?.trim_matches(['[', ']']).to_owned();
@@ -95,7 +93,8 @@ impl FromStr for MysqlUrl {
         if endpoint.user.is_empty() {
             return Err("the MySQL URL names no user; write it as mysql://USER:PASSWORD@HOST:3306".into());
         }
-        let (mut ssl_mode, mut ssl_ca) = (None, None);
+        let mut ssl_mode = None;
+        let mut ssl_ca = None;
         for (name, value) in url.query_pairs() {
             match &*name.to_lowercase().replace(['-', '_'], "") {
                 "sslmode" => ssl_mode = Some(value.parse()?),
@@ -108,7 +107,7 @@ impl FromStr for MysqlUrl {
         }
         let database = percent_decode_str(url.path().trim_matches('/')).decode_utf8_lossy();
         let implied = if ssl_ca.is_some() { SslMode::VerifyCa } else { SslMode::Preferred };
-        let database = (!database.is_empty()).then(|| database.into_owned());
+        let database = if database.is_empty() { None } else { Some(database.into_owned()) };
         Ok(Self { endpoint, database, ssl_mode: ssl_mode.unwrap_or(implied), ssl_ca })
     }
 }

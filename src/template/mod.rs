@@ -1,13 +1,13 @@
 //! Key templates: parsed once, then filled with a row's text and no allocation.
 
+mod filter;
 mod reverse;
 pub mod shape;
 
-use md5::Digest;
-
+pub use self::filter::Filter;
 use crate::model::same_name;
 
-/// Joins a hash's key and one of its fields into one name, which no text can hold.
+/// Joins a hash's key and one of its fields into one name. It is invalid UTF-8, so no text can be mistaken for it.
 pub const FIELD_MARK: &[u8] = b"\xff\0field\0\xff";
 const MOST_PLACEHOLDERS: usize = 32;
 
@@ -36,16 +36,6 @@ pub struct Placeholder {
     pub or: Option<Vec<u8>>,
     /// The value may hold `:`.
     pub any: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Filter {
-    Lower,
-    Upper,
-    Hex,
-    Uuid,
-    Md5,
-    Sha1,
 }
 
 impl Template {
@@ -109,10 +99,13 @@ impl Template {
         let mut pieces = inside.split('|').map(str::trim);
         let name = pieces.next().filter(|name| !name.is_empty() && !name.contains('{'));
         let name = name.ok_or("has braces with no column in them; write `{{` and `}}` for literal ones")?;
-        let column = self.columns.iter().position(|known| same_name(known, name)).unwrap_or_else(|| {
-            self.columns.push(name.into());
-            self.columns.len() - 1
-        });
+        let column = match self.columns.iter().position(|known| same_name(known, name)) {
+            Some(column) => column,
+            None => {
+                self.columns.push(name.into());
+                self.columns.len() - 1
+            }
+        };
         let mut placeholder = Placeholder { column, filters: Vec::new(), or: None, any: false };
         for filter in pieces {
             match &*filter.to_ascii_lowercase() {
@@ -159,7 +152,8 @@ impl Template {
         pieces.flatten().copied().collect()
     }
 
-    /// Appends the key. `write` appends a column's text, or says `false` for NULL, as this does where there is no key.
+    /// Appends the key, and returns `false` if a NULL leaves the row without one. `write` appends the text of the
+    /// template's nth column, or returns `false` for NULL.
     #[inline]
     pub fn render<E>(
         &self,
@@ -172,10 +166,14 @@ impl Template {
                 Part::Star => out.push(b'*'),
                 Part::Placeholder(placeholder) => {
                     let start = out.len();
-                    match (write(placeholder.column, out)?, &placeholder.or) {
-                        (true, _) => placeholder.filters.iter().for_each(|filter| filter.apply(out, start)),
-                        (false, Some(spelling)) => out.extend_from_slice(spelling),
-                        (false, None) => return Ok(false),
+                    if write(placeholder.column, out)? {
+                        for filter in &placeholder.filters {
+                            filter.apply(out, start);
+                        }
+                    } else if let Some(spelling) = &placeholder.or {
+                        out.extend_from_slice(spelling);
+                    } else {
+                        return Ok(false);
                     }
                 }
             }
@@ -186,7 +184,8 @@ impl Template {
     /// The key for values that are text already.
     pub fn fill<'a>(&self, value: impl Fn(usize) -> Option<&'a [u8]>) -> Option<Vec<u8>> {
         let mut key = Vec::new();
-        (self.render(&mut key, copying(value)) == Ok(true)).then_some(key)
+        let Ok(has_key) = self.render(&mut key, copying(value));
+        has_key.then_some(key)
     }
 }
 
@@ -194,7 +193,11 @@ impl Template {
 pub fn copying<'a>(
     value: impl Fn(usize) -> Option<&'a [u8]>,
 ) -> impl Fn(usize, &mut Vec<u8>) -> Result<bool, std::convert::Infallible> {
-    move |column, out| Ok(value(column).inspect(|text| out.extend_from_slice(text)).is_some())
+    move |column, out| {
+        let Some(text) = value(column) else { return Ok(false) };
+        out.extend_from_slice(text);
+        Ok(true)
+    }
 }
 
 /// A name's key, and its field if it has one.
@@ -210,10 +213,13 @@ pub fn printable(name: &[u8]) -> String {
     let escape = |bytes: &[u8]| {
         let mut text = String::new();
         for chunk in bytes.utf8_chunks() {
-            chunk
-                .valid()
-                .chars()
-                .for_each(|c| if c.is_control() { text.extend(c.escape_default()) } else { text.push(c) });
+            for character in chunk.valid().chars() {
+                if character.is_control() {
+                    text.extend(character.escape_default());
+                } else {
+                    text.push(character);
+                }
+            }
             text.extend(chunk.invalid().escape_ascii().map(char::from));
         }
         text
@@ -233,43 +239,6 @@ impl Placeholder {
     pub fn folds_case(&self) -> bool {
         self.filters.iter().any(|filter| matches!(filter, Filter::Lower | Filter::Upper))
     }
-}
-
-impl Filter {
-    /// Rewrites the text from `start` on.
-    pub fn apply(self, out: &mut Vec<u8>, start: usize) {
-        let text = &mut out[start..];
-        let new: Vec<u8> = match (self, str::from_utf8(text).ok().filter(|text| !text.is_ascii())) {
-            (Self::Lower, Some(text)) => text.to_lowercase().into(),
-            (Self::Upper, Some(text)) => text.to_uppercase().into(),
-            (Self::Lower, None) => return text.make_ascii_lowercase(),
-            (Self::Upper, None) => return text.make_ascii_uppercase(),
-            (Self::Hex, _) => {
-                let length = text.len();
-                out.resize(start + 3 * length, 0);
-                let (plain, digits) = out[start..].split_at_mut(length);
-                hex::encode_to_slice(plain, digits).expect("two digits a byte");
-                return drop(out.drain(start..start + length));
-            }
-            (Self::Uuid, _) => {
-                let Ok(uuid) = uuid::Uuid::from_slice(text).or_else(|_| uuid::Uuid::try_parse_ascii(text)) else {
-                    return;
-                };
-                out.truncate(start);
-                return out.extend_from_slice(uuid.hyphenated().encode_lower(&mut [0; 36]).as_bytes());
-            }
-            (Self::Md5, _) => return digest::<md5::Md5>(out, start),
-            (Self::Sha1, _) => return digest::<sha1::Sha1>(out, start),
-        };
-        out.splice(start.., new);
-    }
-}
-
-fn digest<D: Digest>(out: &mut Vec<u8>, start: usize) {
-    let sum = D::digest(&out[start..]);
-    out.truncate(start);
-    out.extend_from_slice(&sum);
-    Filter::Hex.apply(out, start);
 }
 
 #[cfg(test)]

@@ -8,22 +8,25 @@ use crate::model::{Column, Kind};
 const MOST_STEPS: usize = 100_000;
 
 struct Backtracking<'a, 'k, F> {
-    /// One for each placeholder; without them a placeholder takes anything.
+    /// The shape of each placeholder. Without shapes, a placeholder takes anything.
     shapes: Option<&'a [Shape]>,
     /// Stop at the field mark, to match a hash's key alone.
     key_only: bool,
+    /// The text of each placeholder so far, in the reading that is being tried.
     placeholders: Vec<&'k [u8]>,
     steps: usize,
     found: F,
 }
 
 impl<'k, F: FnMut(&[&'k [u8]]) -> bool> Backtracking<'_, 'k, F> {
+    /// Returns a literal part's bytes, and whether the match ends with them because the field mark comes next.
     fn literal<'p>(&self, part: &'p Part) -> Option<(&'p [u8], bool)> {
         let Part::Literal(literal) = part else { return None };
         let (head, field) = if self.key_only { split_field(literal) } else { (&literal[..], None) };
         Some((head, field.is_some()))
     }
 
+    /// Tries each way to match `rest` with `parts`, and returns whether `found` has accepted one.
     fn go(&mut self, parts: &[Part], rest: &'k [u8]) -> bool {
         let Some((part, later)) = parts.split_first() else {
             return rest.is_empty() && (self.found)(&self.placeholders);
@@ -37,17 +40,28 @@ impl<'k, F: FnMut(&[&'k [u8]]) -> bool> Backtracking<'_, 'k, F> {
         let longest = shape.map_or(usize::MAX, |shape| shape.longest().max(spelling.map_or(0, <[u8]>::len)));
         let next = later.first().and_then(|part| self.literal(part)).map_or(&[][..], |(literal, _)| literal);
         let shortest = if later.is_empty() { rest.len() } else { 0 };
-        (shortest..=rest.len().min(longest)).filter(|&end| rest[end..].starts_with(next)).any(|end| {
+        for end in shortest..=rest.len().min(longest) {
+            let (value, after) = rest.split_at(end);
+            if !after.starts_with(next) {
+                continue;
+            }
             self.steps += 1;
-            let (value, rest) = rest.split_at(end);
-            if self.steps > MOST_STEPS || !(shape.is_none_or(|shape| shape.accepts(value)) || spelling == Some(value)) {
+            if self.steps > MOST_STEPS {
                 return false;
             }
-            self.placeholders.extend(placeholder.map(|_| value));
-            let found = self.go(later, rest);
-            self.placeholders.truncate(self.placeholders.len() - usize::from(placeholder.is_some()));
-            found
-        })
+            if !(shape.is_none_or(|shape| shape.accepts(value)) || spelling == Some(value)) {
+                continue;
+            }
+            let depth = self.placeholders.len();
+            if placeholder.is_some() {
+                self.placeholders.push(value);
+            }
+            if self.go(later, after) {
+                return true;
+            }
+            self.placeholders.truncate(depth);
+        }
+        false
     }
 }
 
@@ -101,27 +115,35 @@ impl Placeholder {
             Kind::Float { .. } => return false,
             _ => false,
         };
-        self.filters.iter().all(|filter| match filter {
-            Filter::Md5 | Filter::Sha1 => false,
-            Filter::Lower | Filter::Upper => !case_is_data,
-            Filter::Uuid if !matches!(column.kind, Kind::Binary { length: 16, .. } | Kind::Uuid) => false,
-            Filter::Hex | Filter::Uuid => {
-                case_is_data = false;
-                true
+        for filter in &self.filters {
+            match filter {
+                Filter::Md5 | Filter::Sha1 => return false,
+                Filter::Lower | Filter::Upper if case_is_data => return false,
+                Filter::Lower | Filter::Upper => {}
+                Filter::Uuid if !matches!(column.kind, Kind::Binary { length: 16, .. } | Kind::Uuid) => return false,
+                // Hex digits mean the same in either case.
+                Filter::Hex | Filter::Uuid => case_is_data = false,
             }
-        })
+        }
+        true
     }
 
-    /// The column's value. `None` for NULL, which never leads to one row.
+    /// Undoes the filters to give the column's value. Returns `None` for NULL, which never leads to one row.
     pub fn reverse(&self, text: &[u8], column: &Column) -> Option<Vec<u8>> {
-        let start = (self.or.as_deref() != Some(text)).then(|| text.to_vec())?;
-        self.filters.iter().rev().try_fold(start, |text, filter| match filter {
-            Filter::Hex => hex::decode(text).ok(),
-            Filter::Uuid if column.kind != Kind::Uuid => {
-                Some(uuid::Uuid::try_parse_ascii(&text).ok()?.as_bytes().into())
+        if self.or.as_deref() == Some(text) {
+            return None;
+        }
+        let mut value = text.to_vec();
+        for filter in self.filters.iter().rev() {
+            match filter {
+                Filter::Hex => value = hex::decode(value).ok()?,
+                Filter::Uuid if column.kind != Kind::Uuid => {
+                    value = uuid::Uuid::try_parse_ascii(&value).ok()?.as_bytes().into()
+                }
+                _ => {}
             }
-            _ => Some(text),
-        })
+        }
+        Some(value)
     }
 }
 

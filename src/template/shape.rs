@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::{Filter, Placeholder};
 use crate::model::Kind;
 
-/// Stored in the checkpoint, so that a dropped table's keys can still be told from their neighbours.
+/// The form of a placeholder's text. It is stored in the checkpoint, so that a dropped table's keys can still be told
+/// from their neighbours.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Shape {
@@ -44,9 +45,14 @@ impl Shape {
             Kind::Float { .. } => Self::Float,
             Kind::Year => Self::Mask("0000".into()),
             Kind::Date => Self::Mask("0000-00-00".into()),
-            &Kind::DateTime { digits } | &Kind::Timestamp { digits } => Self::Mask(
-                "0000-00-00 00:00:00.000000"[..if digits == 0 { 19 } else { 20 + usize::from(digits.min(6)) }].into(),
-            ),
+            &Kind::DateTime { digits } | &Kind::Timestamp { digits } => {
+                let mut mask = String::from("0000-00-00 00:00:00");
+                if digits > 0 {
+                    mask.push('.');
+                    mask += &"0".repeat(digits.min(6).into());
+                }
+                Self::Mask(mask)
+            }
             Kind::Time { .. } => Self::Time,
             Kind::Enum(labels) if labels.all_exact() => Self::OneOf(labels.names.clone()),
             Kind::Set(labels) if labels.all_exact() => Self::SomeOf(labels.names.clone()),
@@ -70,7 +76,7 @@ impl Shape {
         if let &Self::Text { longest, .. } = self { Self::Text { longest, colons: true } } else { self.clone() }
     }
 
-    /// No value has more bytes.
+    /// Returns a length in bytes that no value of this shape exceeds.
     pub fn longest(&self) -> usize {
         match self {
             Self::Integer { digits, .. } => usize::from(*digits) + 1,
@@ -115,8 +121,8 @@ impl Shape {
             }
             Self::Address => text().parse::<std::net::IpAddr>().is_ok(),
             &Self::Text { longest, colons } => {
-                (colons || !value.contains(&b':'))
-                    && value.iter().filter(|&&byte| byte & 0xC0 != 0x80).count() <= longest as usize
+                let characters = || value.iter().filter(|&&byte| !is_utf8_continuation(byte)).count();
+                (colons || !value.contains(&b':')) && characters() <= longest as usize
             }
         }
     }
@@ -129,6 +135,10 @@ fn filtered(labels: Vec<String>, filter: Filter) -> Vec<String> {
         String::from_utf8_lossy(&bytes).into_owned()
     };
     labels.into_iter().map(apply).collect()
+}
+
+fn is_utf8_continuation(byte: u8) -> bool {
+    byte & 0xC0 == 0x80
 }
 
 fn is_whole(digits: &[u8]) -> bool {

@@ -6,19 +6,17 @@
 use std::borrow::Cow;
 
 use base64::Engine;
-use jiff::civil::DateTime;
-use jiff::fmt::temporal::Pieces;
 use jiff::tz::TimeZone;
-use jiff::{SignedDuration, Timestamp};
 use serde_json::Value as Json;
 
+use super::dates::{DateCell, same_moment};
 use crate::model::{Column, Kind, Row};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum CachedField<'a> {
     Null,
     Bool(bool),
-    /// As it is written, so that no digit is lost.
+    /// A number is kept as it is written, so that no digit is lost.
     Number(&'a str),
     Text(Cow<'a, str>),
     /// An object or an array, as JSON.
@@ -43,12 +41,14 @@ impl<'a> CachedField<'a> {
 
 /// The value in Jackson's `["java.lang.Long", 7]`.
 pub fn unwrap_class(json: &str) -> Option<&str> {
-    let (class, value): (&str, &serde_json::value::RawValue) =
-        serde_json::from_str(json.starts_with('[').then_some(json)?).ok()?;
+    if !json.starts_with('[') {
+        return None;
+    }
+    let (class, value): (&str, &serde_json::value::RawValue) = serde_json::from_str(json).ok()?;
     let (package, name) = class.rsplit_once('.')?;
-    (package.starts_with(|first: char| first.is_ascii_lowercase())
-        && name.starts_with(|first: char| first.is_ascii_uppercase()))
-    .then(|| value.get())
+    let is_class_name = package.starts_with(|first: char| first.is_ascii_lowercase())
+        && name.starts_with(|first: char| first.is_ascii_uppercase());
+    is_class_name.then_some(value.get())
 }
 
 pub fn trim_fraction(text: &str) -> &str {
@@ -66,11 +66,11 @@ pub fn same_number(a: &str, b: &str) -> Option<bool> {
     let number = |text: &str| text.parse::<f64>().ok().filter(|number| number.is_finite());
     let digits =
         |text| trim_fraction(text).trim_start_matches(['-', '0', '.']).bytes().filter(u8::is_ascii_digit).count();
-    match number(a)? == number(b)? {
-        // Past 15 digits, one of them may have been rounded on its way through a double.
-        true => (digits(a) <= 15 && digits(b) <= 15).then_some(true),
-        false => Some(false),
+    if number(a)? != number(b)? {
+        return Some(false);
     }
+    // Past 15 digits, one of them may have been rounded on its way through a double.
+    if digits(a) <= 15 && digits(b) <= 15 { Some(true) } else { None }
 }
 
 pub fn same_json(a: &Json, b: &Json) -> bool {
@@ -105,13 +105,8 @@ pub fn compare(field: &CachedField<'_>, row: &Row, index: usize, zone: &TimeZone
             return if bytes.starts_with(b"0000-00-00") { None } else { Some(column.holds_json && bytes == b"null") };
         }
         CachedField::Bytes(raw) => return (*raw == bytes).then_some(true),
-        CachedField::Bool(value) => {
-            if *value {
-                "true"
-            } else {
-                "false"
-            }
-        }
+        CachedField::Bool(true) => "true",
+        CachedField::Bool(false) => "false",
         CachedField::Number(text) | CachedField::Nested(text) => text,
         CachedField::Text(text) => text,
     };
@@ -119,33 +114,30 @@ pub fn compare(field: &CachedField<'_>, row: &Row, index: usize, zone: &TimeZone
         return Some(true);
     }
     if let Kind::Binary { .. } | Kind::Opaque = column.kind {
-        return (base64::prelude::BASE64_STANDARD.encode(bytes) == text
-            || hex::encode(bytes).eq_ignore_ascii_case(text))
-        .then_some(true);
+        let is_encoded =
+            base64::prelude::BASE64_STANDARD.encode(bytes) == text || hex::encode(bytes).eq_ignore_ascii_case(text);
+        // Bytes have many encodings, so a text that differs contradicts nothing.
+        return if is_encoded { Some(true) } else { None };
     }
     let cell = str::from_utf8(bytes).ok()?;
+    if let Kind::Date | Kind::DateTime { .. } | Kind::Timestamp { .. } = column.kind {
+        let is_instant = matches!(column.kind, Kind::Timestamp { .. });
+        let date = DateCell { local: cell.parse().ok()?, instant: row.instant(index, zone)?, is_instant };
+        return same_moment(field, text, &date);
+    }
+    if column.holds_json || matches!(field, CachedField::Nested(_)) {
+        return same_document(cell, text);
+    }
+    if column.is_number() {
+        if matches!(text, "true" | "false") {
+            return Some(same_number(cell, "0")? == (text == "false"));
+        }
+        if let Kind::Float { bytes, .. } = column.kind {
+            return same_float(text.parse().ok()?, row.exact(index).unwrap_or(cell).parse().ok()?, bytes == 4);
+        }
+        return same_number(cell, text);
+    }
     match (&column.kind, field) {
-        (Kind::Date | Kind::DateTime { .. } | Kind::Timestamp { .. }, _) => {
-            let is_instant = matches!(column.kind, Kind::Timestamp { .. });
-            same_moment(
-                field,
-                text,
-                &DateCell { local: cell.parse().ok()?, instant: row.instant(index, zone)?, is_instant },
-            )
-        }
-        _ if column.holds_json || matches!(field, CachedField::Nested(_)) => {
-            let (ours, theirs) =
-                (serde_json::from_str(cell).ok()?, serde_json::from_str(text).unwrap_or_else(|_| Json::from(text)));
-            let alike = std::mem::discriminant(&ours) == std::mem::discriminant(&theirs) && !text.contains("\"@");
-            same_json(&ours, &theirs).then_some(true).or(alike.then_some(false))
-        }
-        _ if column.is_number() && matches!(text, "true" | "false") => {
-            Some((same_number(cell, "0")?) == (text == "false"))
-        }
-        (&Kind::Float { bytes, .. }, _) => {
-            same_float(text.parse().ok()?, row.exact(index).unwrap_or(cell).parse().ok()?, bytes == 4)
-        }
-        _ if column.is_number() => same_number(cell, text),
         (Kind::Time { .. }, _) => (text.matches(':').count() == 2).then(|| trim_fraction(cell) == trim_fraction(text)),
         (Kind::Enum(labels), _) => {
             labels.names.iter().any(|label| label.eq_ignore_ascii_case(text)).then(|| cell.eq_ignore_ascii_case(text))
@@ -158,6 +150,17 @@ pub fn compare(field: &CachedField<'_>, row: &Row, index: usize, zone: &TimeZone
     }
 }
 
+fn same_document(cell: &str, cached: &str) -> Option<bool> {
+    let ours: Json = serde_json::from_str(cell).ok()?;
+    let theirs = serde_json::from_str(cached).unwrap_or_else(|_| Json::from(cached));
+    if same_json(&ours, &theirs) {
+        return Some(true);
+    }
+    // Another type of JSON, or a serializer's type hints, may be just another encoding of the same value.
+    let is_comparable = std::mem::discriminant(&ours) == std::mem::discriminant(&theirs) && !cached.contains("\"@");
+    if is_comparable { Some(false) } else { None }
+}
+
 fn same_float(cached: f64, stored: f64, is_single: bool) -> Option<bool> {
     if cached == stored || (is_single && cached as f32 == stored as f32) {
         return Some(true);
@@ -165,68 +168,6 @@ fn same_float(cached: f64, stored: f64, is_single: bool) -> Option<bool> {
     // The server prints six digits of a FLOAT, and PHP fourteen of a DOUBLE.
     let rounding = if is_single { 1e-5 } else { 1e-13 };
     if (cached - stored).abs() <= stored.abs() * rounding { None } else { Some(false) }
-}
-
-/// The value of a date or time column.
-struct DateCell {
-    local: DateTime,
-    /// Going by the source's zone.
-    instant: Timestamp,
-    /// Only a TIMESTAMP stores an instant. The application may keep a DATETIME in UTC, or in any other zone.
-    is_instant: bool,
-}
-
-fn same_moment(field: &CachedField<'_>, text: &str, cell: &DateCell) -> Option<bool> {
-    let in_utc = |instant: Timestamp| TimeZone::UTC.to_datetime(instant);
-    // The wall-clock time that the field shows, and the instant that it names, if it does.
-    let (local, instant) = match (field, text.parse::<f64>()) {
-        (CachedField::Nested(parts), _) => (date_from_parts(parts)?, None),
-        (_, Ok(epoch)) => {
-            let in_each_unit =
-                [1e6, 1e3, 1.0].map(|micros| Timestamp::from_microsecond((epoch * micros).round() as i64));
-            let nearest = in_each_unit.into_iter().flatten().min_by_key(|at| at.duration_since(cell.instant).abs())?;
-            (in_utc(nearest), Some(nearest))
-        }
-        _ => {
-            let pieces = Pieces::parse(text).ok()?;
-            if pieces.time().is_none() && cell.local.time() != jiff::civil::Time::MIN {
-                return (pieces.date() != cell.local.date()).then_some(false);
-            }
-            let local = pieces.date().to_datetime(pieces.time().unwrap_or_default());
-            (local, pieces.to_numeric_offset().and_then(|offset| offset.to_timestamp(local).ok()))
-        }
-    };
-    let is_exact = match instant {
-        None => local == cell.local,
-        Some(instant) => instant == cell.instant && (cell.is_instant || local == cell.local),
-    };
-    if is_exact {
-        return Some(true);
-    }
-    // A serializer may cut or round the fraction, and the application may be in another time zone.
-    let precision = [1_000_000_000, 1_000_000, 1000].into_iter().find(|unit| local.subsec_nanosecond() % unit == 0);
-    let precision = i128::from(precision.unwrap_or(1));
-    let may_be_same = |apart: SignedDuration| {
-        let off_quarter_hour = (apart.abs().as_nanos() + precision - 1) % (900 * 1_000_000_000);
-        apart.abs() <= SignedDuration::from_hours(15) && off_quarter_hour < 2 * precision - 1
-    };
-    let as_instant = instant.map(|instant| instant.duration_since(cell.instant));
-    if may_be_same(local.duration_since(cell.local)) || as_instant.is_some_and(may_be_same) {
-        None
-    } else {
-        Some(false)
-    }
-}
-
-/// Jackson's `[2026, 1, 2, 3, 4, 5, 678000000]`, which leaves out the zeros at its end.
-fn date_from_parts(json: &str) -> Option<DateTime> {
-    let mut parts: Vec<i32> = serde_json::from_str(json).ok()?;
-    if !(3..=7).contains(&parts.len()) {
-        return None;
-    }
-    parts.resize(7, 0);
-    let small = |nth: usize| i8::try_from(parts[nth]).ok();
-    DateTime::new(parts[0].try_into().ok()?, small(1)?, small(2)?, small(3)?, small(4)?, small(5)?, parts[6]).ok()
 }
 
 /// A cell as a flag. Text that spells neither value is not guessed at.

@@ -15,7 +15,7 @@ use crate::model::{Row, Table, same_name};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
-    /// `whole` if the value shows every column, so that nothing it leaves out can be stale.
+    /// `whole` is set if the value shows every column, so that nothing it leaves out can be stale.
     Fresh {
         whole: bool,
     },
@@ -53,7 +53,7 @@ impl Verdict {
 #[derive(Default)]
 pub struct Fields<'a> {
     fields: Vec<(Cow<'a, str>, CachedField<'a>)>,
-    /// An envelope holds more than the row.
+    /// The fields were under `data` in an outer object, whose other fields may be stale unseen.
     enveloped: bool,
 }
 
@@ -121,10 +121,11 @@ impl<'a> Fields<'a> {
 
     fn of_json(text: &'a [u8], names: &Names) -> Option<Self> {
         let outer = object(str::from_utf8(text).ok()?)?;
-        let inner = outer
-            .get(&Name("data".into()))
-            .filter(|_| !names.0.contains_key("data"))
-            .and_then(|data| object(data.get()));
+        // In a table with a column called `data`, a field of that name is no envelope.
+        let inner = match outer.get(&Name("data".into())) {
+            Some(data) if !names.0.contains_key("data") => object(data.get()),
+            _ => None,
+        };
         let enveloped = inner.is_some();
         let fields = inner
             .unwrap_or(outer)
@@ -156,40 +157,45 @@ impl<'a> Fields<'a> {
 
     /// Whether this is a row, and the one that its key names by these columns and values.
     pub fn reads_as_row(&self, key: &[(&str, &[u8])], names: &Names) -> bool {
-        let mut plain = [String::new(), String::new()];
+        let mut plain_field = String::new();
+        let mut plain_column = String::new();
         for (name, field) in &self.fields {
-            plain_name(name, &mut plain[0]);
+            plain_name(name, &mut plain_field);
             for (column, value) in key {
-                plain_name(column, &mut plain[1]);
-                if plain[0] == plain[1] {
+                plain_name(column, &mut plain_column);
+                if plain_field == plain_column {
                     return same_name(&shown(field), &String::from_utf8_lossy(value));
                 }
             }
         }
+        // With none of the key's columns to go by, it passes for a row if most of its fields are columns.
         2 * self.columns(names).count() > self.fields.len()
     }
 
     /// How many fields agree with the row, and the verdict. Where `relevant` lists columns, only those can be stale.
     pub fn against(&self, row: &Row, names: &Names, relevant: &[String], zone: &TimeZone) -> (usize, Verdict) {
-        let (mut agreeing, mut understood, mut scratch) = (Vec::new(), !self.fields.is_empty(), String::new());
+        let mut agreeing = Vec::new();
+        let mut understood = !self.fields.is_empty();
+        let mut scratch = String::new();
         for (name, field) in &self.fields {
             let Some(index) = names.find(name, &mut scratch).filter(|&index| row.places[index].is_some()) else {
                 understood = false;
                 continue;
             };
-            let (column, cell) = (&row.table.columns[index], row.get(index));
-            match compare(field, row, index, zone) {
-                Some(true) => agreeing.push(index),
-                _ if !relevant.is_empty() && !relevant.iter().any(|name| same_name(name, &column.name)) => {}
-                Some(false) => {
-                    let row = cell.map_or("NULL".into(), |cell| String::from_utf8_lossy(cell).into_owned());
-                    return (
-                        0,
-                        Verdict::Stale(Difference::Field { name: column.name.clone(), cached: shown(field), row }),
-                    );
-                }
-                None => understood = false,
+            let column = &row.table.columns[index];
+            let agrees = compare(field, row, index, zone);
+            if agrees == Some(true) {
+                agreeing.push(index);
+                continue;
             }
+            if !relevant.is_empty() && !relevant.iter().any(|name| same_name(name, &column.name)) {
+                continue;
+            }
+            if agrees == Some(false) {
+                let row = row.get(index).map_or("NULL".into(), |cell| String::from_utf8_lossy(cell).into_owned());
+                return (0, Verdict::Stale(Difference::Field { name: column.name.clone(), cached: shown(field), row }));
+            }
+            understood = false;
         }
         agreeing.sort_unstable();
         agreeing.dedup();
@@ -221,7 +227,7 @@ pub fn is_missing_marker(missing: Option<&Missing>, cached: &Cached) -> bool {
     matches!((missing, cached), (Some(missing), Cached::Text(text)) if missing.value.as_bytes() == text)
 }
 
-/// `row` is `None` if there is no such row.
+/// Judges a value by its row, which is `None` if there is no such row.
 pub fn by_row(
     criteria: Criteria<'_>,
     cached: &Cached,
@@ -244,7 +250,7 @@ pub fn by_row(
     }
 }
 
-/// For a rule whose `query` gave `expected`, or nothing.
+/// Judges a value by what the rule's `query` gave, which is `None` if it gave nothing.
 pub fn by_query(criteria: Criteria<'_>, cached: &Cached, expected: Option<&[u8]>) -> Verdict {
     let (text, expected) = match (cached, expected, is_missing_marker(criteria.missing, cached)) {
         (_, None, true) => return Verdict::Fresh { whole: true },
@@ -262,16 +268,19 @@ pub fn by_query(criteria: Criteria<'_>, cached: &Cached, expected: Option<&[u8]>
     }
 }
 
-/// A logical expiry differs at each reading, and says nothing of the row.
+/// Finds the first field in which two documents differ.
 fn contradiction(name: &str, cached: &Json, expected: &Json) -> Option<Difference> {
-    match (cached, expected) {
-        (Json::Object(cached), Json::Object(expected)) => {
-            let shared = cached.iter().filter(|(name, _)| !name.to_lowercase().contains("expir"));
-            shared.filter_map(|(name, cached)| contradiction(name, cached, expected.get(name)?)).next()
-        }
-        _ if same_json(cached, expected) => None,
-        _ if name.is_empty() => Some(Difference::Value),
-        _ => Some(Difference::Field { name: name.into(), cached: cached.to_string(), row: expected.to_string() }),
+    if let (Json::Object(cached), Json::Object(expected)) = (cached, expected) {
+        // A logical expiry differs at each reading, and says nothing of the row.
+        let mut fields = cached.iter().filter(|(name, _)| !name.to_lowercase().contains("expir"));
+        return fields.find_map(|(name, cached)| contradiction(name, cached, expected.get(name)?));
+    }
+    if same_json(cached, expected) {
+        None
+    } else if name.is_empty() {
+        Some(Difference::Value)
+    } else {
+        Some(Difference::Field { name: name.into(), cached: cached.to_string(), row: expected.to_string() })
     }
 }
 
@@ -284,7 +293,8 @@ mod tests {
     fn verdict(cached: &Cached, exists: bool) -> String {
         let plan = Plan::new(&config("- {table: a.b, key: 'k:{id}'}")).unwrap();
         let table = table("a.b", &["id int", "shop_id int"]);
-        let (row, names) = (row(&table, &[Some("1"), Some("7")]), Names::new(&table, &BTreeMap::new()));
+        let row = row(&table, &[Some("1"), Some("7")]);
+        let names = Names::new(&table, &BTreeMap::new());
         match by_row(
             plan.rules[0].criteria(),
             cached,

@@ -1,6 +1,7 @@
 //! Cached values: reading them, comparing them with rows, and writing them. It does no I/O.
 
 pub mod compare;
+mod dates;
 pub mod judge;
 pub mod render;
 pub mod rewrite;
@@ -32,7 +33,7 @@ impl Cached {
         }
     }
 
-    /// The same for the same value, within one run.
+    /// Hashes the value, whatever the order of a hash's fields. The result is good only within this process.
     pub fn fingerprint(&self) -> u64 {
         match self {
             Self::Hash(parts) => parts.chunks(2).map(fingerprint).fold(0, u64::wrapping_add),

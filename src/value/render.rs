@@ -10,7 +10,7 @@ use super::Cached;
 use super::compare::truth;
 use super::spec::Format;
 use crate::config::{Case, Dates, Nulls, Text, ValueType};
-use crate::model::{Kind, Row, Table, same_name};
+use crate::model::{Column, Kind, Row, Table, same_name};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Style {
@@ -22,11 +22,27 @@ enum Style {
     Date,
 }
 
+impl Style {
+    fn of(column: &Column) -> Self {
+        if column.is_number() {
+            return Self::Number;
+        }
+        if column.holds_json {
+            return Self::Json;
+        }
+        match column.kind {
+            Kind::Binary { .. } | Kind::Opaque => Self::Base64,
+            Kind::Date | Kind::DateTime { .. } | Kind::Timestamp { .. } => Self::Date,
+            _ => Self::Text,
+        }
+    }
+}
+
 /// One column of a written value.
 pub struct WrittenField {
     pub column: usize,
     pub name: String,
-    /// `"name":`
+    /// The text before the field's value in JSON, `"name":`, which is escaped once and not for each row.
     opening: String,
     style: Style,
     quoted: bool,
@@ -49,9 +65,10 @@ pub struct Renderer {
 
 impl Renderer {
     pub fn new(format: &Format, table: &Table, zone: &TimeZone) -> Self {
-        let columns: Vec<_> = match format.columns.is_empty() {
-            true => (0..table.columns.len()).collect(),
-            false => format.columns.iter().filter_map(|name| table.find(name)).collect(),
+        let columns: Vec<_> = if format.columns.is_empty() {
+            (0..table.columns.len()).collect()
+        } else {
+            format.columns.iter().filter_map(|name| table.find(name)).collect()
         };
         let field = |&index: &usize| {
             let column = &table.columns[index];
@@ -63,14 +80,7 @@ impl Renderer {
                 (None, Some(Case::Snake)) => column.name.to_snake_case(),
                 (None, None) => column.name.clone(),
             };
-            let style = match column.kind {
-                _ if is_in(&format.booleans) => Style::Boolean,
-                _ if column.is_number() => Style::Number,
-                _ if column.holds_json => Style::Json,
-                Kind::Binary { .. } | Kind::Opaque => Style::Base64,
-                Kind::Date | Kind::DateTime { .. } | Kind::Timestamp { .. } => Style::Date,
-                _ => Style::Text,
-            };
+            let style = if is_in(&format.booleans) { Style::Boolean } else { Style::of(column) };
             WrittenField {
                 column: index,
                 opening: format!("{}:", serde_json::Value::from(&*name)),
@@ -117,7 +127,7 @@ impl Renderer {
         Cached::Text(json)
     }
 
-    /// Appends one field's value, as JSON or as a hash holds it. Says `false` for NULL, and appends nothing.
+    /// Appends one field's value, as JSON or as a hash holds it. Returns `false` for NULL, and appends nothing.
     pub fn write(&self, field: &WrittenField, row: &Row, out: &mut Vec<u8>) -> bool {
         let Some((text, is_string)) = self.text(field, row) else { return false };
         if self.format.r#type == ValueType::Hash || !(is_string || field.quoted) {
@@ -135,6 +145,7 @@ impl Renderer {
         let cell = row.get(field.column)?;
         let owned = |text: String| text.into_bytes().into();
         Some(match field.style {
+            // The zero YEAR prints as 0000, which is no number in JSON.
             Style::Number if cell == b"0000" => (b"0".into(), false),
             Style::Number | Style::Json => (cell.into(), false),
             Style::Boolean => match truth(&row.table.columns[field.column], cell) {

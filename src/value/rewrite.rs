@@ -25,14 +25,16 @@ type Member<'a> = (Cow<'a, [u8]>, Cow<'a, [u8]>);
 /// A cached value, taken apart once.
 pub struct Old<'a> {
     pub value: &'a Cached,
-    /// In their order. There are none unless it is of the type that the rule writes.
+    /// The value's fields in their order. There are none unless it is of the type that the rule writes.
     members: Vec<Member<'a>>,
 }
 
 impl<'a> Old<'a> {
     pub fn new(writing: Writing<'_>, value: &'a Cached) -> Self {
+        if is_missing_marker(writing.missing, value) {
+            return Self { value, members: Vec::new() };
+        }
         let members = match (value, writing.format.r#type) {
-            _ if is_missing_marker(writing.missing, value) => Vec::new(),
             (Cached::Text(json), ValueType::Json) => {
                 let mut reader = serde_json::Deserializer::from_slice(json);
                 let members = reader.deserialize_map(InOrder).unwrap_or_default();
@@ -80,7 +82,7 @@ impl<'a> Rewriter<'a> {
             return patched.unwrap_or_else(|| self.renderer.render(row));
         }
         if !self.writing.format.columns.is_empty()
-            && (is_placeholder(old.value) || is_missing_marker(self.writing.missing, old.value))
+            && (is_not_found_word(old.value) || is_missing_marker(self.writing.missing, old.value))
         {
             return self.renderer.render(row);
         }
@@ -92,6 +94,7 @@ impl<'a> Rewriter<'a> {
         self.writing.author == Author::Application && self.writing.format.columns.is_empty()
     }
 
+    /// Replaces the fields that stand for columns, or returns `None` if that can't give a value that is right.
     fn patch(&self, old: &Old<'_>, row: &Row) -> Option<Cached> {
         let is_hash = self.writing.format.r#type == ValueType::Hash;
         let is_mirror = self.writing.author == Author::Daemon;
@@ -143,7 +146,7 @@ impl<'a> Rewriter<'a> {
         Some(if is_hash { hash_of(members) } else { json_of(&members) })
     }
 
-    /// `None` if the value is to have no such field.
+    /// Returns the field's new content, or `None` if the value is to have no such field.
     fn new_value(&self, field: &WrittenField, row: &Row) -> Option<Vec<u8>> {
         let mut value = Vec::new();
         if self.renderer.write(field, row, &mut value) {
@@ -167,7 +170,7 @@ impl<'a> Rewriter<'a> {
 }
 
 /// Whether it is a mere word such as applications cache for "not found", and so shows no format of its own.
-fn is_placeholder(value: &Cached) -> bool {
+fn is_not_found_word(value: &Cached) -> bool {
     let Cached::Text(bytes) = value else { return false };
     str::from_utf8(bytes).is_ok_and(|text| matches!(text, "{}" | "[]") || !text.contains(['{', '[']))
 }
@@ -177,8 +180,10 @@ fn has_same_form(field: &WrittenField, old: &[u8], new: &[u8], is_hash: bool) ->
     let without_digits =
         |text: &[u8]| text.iter().map(|&byte| if byte.is_ascii_digit() { b'0' } else { byte }).collect();
     let form = |text: &[u8]| -> Vec<u8> {
+        if field.is_date() {
+            return without_digits(text);
+        }
         match text {
-            _ if field.is_date() => without_digits(text),
             b"true" | b"false" => b"true".into(),
             [first @ (b'"' | b'[' | b'{'), ..] if !is_hash => vec![*first],
             _ => Vec::new(),

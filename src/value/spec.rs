@@ -43,7 +43,7 @@ pub struct Ttl {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Expiry {
-    /// Whatever the application gave the key.
+    /// The key keeps whatever expiry the application gave it.
     Unchanged,
     Never,
     After(Duration),

@@ -10,8 +10,8 @@ pub fn holds(values: &[Scalar], column: &Column, cell: Option<&[u8]>) -> bool {
     values.iter().any(|value| match value {
         Scalar::Null => false,
         Scalar::Bool(value) => truth(column, cell.as_bytes()) == Some(*value),
+        Scalar::Text(value) if column.is_number() => same_number(&cell, value) == Some(true),
         Scalar::Text(value) => match column.kind {
-            _ if column.is_number() => same_number(&cell, value) == Some(true),
             Kind::Time { .. } | Kind::DateTime { .. } | Kind::Timestamp { .. } => {
                 trim_fraction(&cell) == trim_fraction(value)
             }
@@ -32,7 +32,7 @@ pub fn impossible<'a>(values: &'a [Scalar], column: &Column) -> Option<&'a Scala
     })
 }
 
-/// `None` if that depends on a column which the table no longer has.
+/// Whether the row meets every condition, or `None` if that depends on a column which the table no longer has.
 pub fn meets(conditions: &Conditions, row: &Row) -> Option<bool> {
     let mut verdict = Some(true);
     for (name, values) in conditions {

@@ -18,7 +18,7 @@ pub fn common_prefix<'a>(prefixes: impl Iterator<Item = &'a [u8]>) -> Option<&'a
     prefixes.reduce(|a, b| &a[..a.iter().zip(b).take_while(|(a, b)| a == b).count()])
 }
 
-/// The same for all that a case- and accent-insensitive collation takes for one.
+/// Folds case, accents and spaces, so that the keys which a collation takes for equal give the same text.
 fn without_spelling(key: &[u8]) -> String {
     deunicode::deunicode(&String::from_utf8_lossy(key)).to_ascii_lowercase().replace(' ', "")
 }
@@ -28,9 +28,13 @@ impl<'a> ScanFilter<'a> {
         let names: HashSet<_> = patterns.iter().map(|item| (item.origin.target, item.name)).collect();
         let keys = names.iter().filter(|(id, _)| !plan.target(*id).is_pattern());
         let swept = sweeps.0.keys().map(|&id| &plan.target(id).template).filter(|template| !template.is_constant());
-        let start = |&(id, name): &(TargetId, &'a [u8])| match plan.target(id) {
-            target if target.is_pattern() => name.split(|&byte| byte == b'*').next().unwrap_or_default(),
-            target => target.template.prefix(),
+        let start = |&(id, name): &(TargetId, &'a [u8])| {
+            let target = plan.target(id);
+            if target.is_pattern() {
+                name.split(|&byte| byte == b'*').next().unwrap_or_default()
+            } else {
+                target.template.prefix()
+            }
         };
         Self {
             sweeps,
@@ -43,16 +47,16 @@ impl<'a> ScanFilter<'a> {
 
     pub fn finds(&self, catalog: &Catalog, target: &Target, key: &[u8]) -> bool {
         let is_named = |name: &[u8]| self.names.contains(&(target.id, name));
-        let is_wanted = || match target.is_pattern() {
-            true => target.template.patterns_over(key, is_named),
-            false => {
-                !is_named(key)
-                    && self.spellings.contains(&(target.id, without_spelling(key)))
-                    && catalog.gives_key(target, key)
-            }
-        };
-        (self.sweeps.0.contains_key(&target.id) && catalog.gives_key(target, key))
-            || (self.with_names.contains(&target.id) && is_wanted())
+        if self.sweeps.0.contains_key(&target.id) && catalog.gives_key(target, key) {
+            return true;
+        }
+        if !self.with_names.contains(&target.id) {
+            return false;
+        }
+        if target.is_pattern() {
+            return target.template.patterns_over(key, is_named);
+        }
+        !is_named(key) && self.spellings.contains(&(target.id, without_spelling(key))) && catalog.gives_key(target, key)
     }
 }
 
@@ -67,8 +71,8 @@ mod tests {
         let catalog =
             catalog("- {table: a.b, key: 'k:{name}', pattern: 'k:{name}:page:*'}", [table("a.b", &["name text"])]);
         let names: [(_, &[u8]); 2] = [(0, b"k:CAFE"), (1, b"k:tea:page:*")];
-        let (sweeps, items) =
-            (Sweeps::default(), names.iter().map(|(id, name)| Item::named(Origin::of(*id), name)).collect());
+        let sweeps = Sweeps::default();
+        let items = names.iter().map(|(id, name)| Item::named(Origin::of(*id), name)).collect();
         let search = ScanFilter::new(&catalog.plan, &sweeps, &items);
         let finds =
             |key: &str| catalog.plan.targets.iter().any(|target| search.finds(&catalog, target, key.as_bytes()));

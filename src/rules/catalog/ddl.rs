@@ -40,7 +40,8 @@ pub fn apply(
     let misread = ahead && change.layout && old.used;
     let missed_cascades = change.unlinked && old.keys_read_at >= at;
 
-    let (old_table, new_table) = (old.relation.table().map(|old| &**old), relation.table().map(|new| &**new));
+    let old_table = old.relation.table().map(|old| &**old);
+    let new_table = relation.table().map(|new| &**new);
     let stays_absent = knows_both && matches!((&old.relation, &relation), (Relation::Absent, Relation::Absent));
     let changes_rows = change.values && !stays_absent;
     let altered = altered_columns(change, old_table, new_table, knows_both);
@@ -94,7 +95,8 @@ pub fn apply(
     parents
 }
 
-/// The columns whose values may have changed. `knows_both` says that `old` is from before the DDL, and `new` from after.
+/// Lists the columns whose values may have changed. `knows_both` says that `old` is from before the DDL, and `new`
+/// from after it.
 fn altered_columns(change: &TableChange, old: Option<&Table>, new: Option<&Table>, knows_both: bool) -> Vec<String> {
     let mut modified = change.modified.clone();
     let Some(old) = old else { return [modified, change.dropped.clone()].concat() };
@@ -156,7 +158,8 @@ mod tests {
             panic!()
         };
         catalog.entry_mut(&changes[0].table).unwrap().used = true;
-        let (at, mut sweeps) = (Point { file: 0, offset: u64::from(!ahead) }, Sweeps::default());
+        let at = Point { file: 0, offset: u64::from(!ahead) };
+        let mut sweeps = Sweeps::default();
         apply(
             &mut catalog,
             &changes[0],
@@ -169,7 +172,8 @@ mod tests {
 
     #[test]
     fn only_changed_values_and_uncertain_stretches_sweep() {
-        let (wider, narrower) = (&["id int", "name text", "price int"], &["id int", "name char(1)", "price int"]);
+        let wider = &["id int", "name text", "price int"];
+        let narrower = &["id int", "name char(1)", "price int"];
         let longer = &["x int", "id int", "name varchar(9)", "price int"];
         assert_eq!(swept("ADD INDEX (name)", OLD, true), [false, false]);
         assert_eq!(swept("ADD x INT FIRST", longer, false), [false, false]);

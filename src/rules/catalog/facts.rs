@@ -13,7 +13,7 @@ use crate::value::Cached;
 
 const MOST_STEMS: usize = 64;
 const MOST_FOREIGN_KEYS: usize = 100_000;
-/// The checkpoint is written twice a second, so it keeps only these. A start finds the rest again.
+/// The checkpoint is written twice a second, so it keeps only this many foreign keys. A start finds the rest again.
 const MOST_SAVED_FOREIGN_KEYS: usize = 256;
 
 /// By rule fingerprint, the facts of each of its templates.
@@ -48,7 +48,7 @@ pub struct KeyFacts {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fit {
     No,
-    /// Only if a column's text has a colon in it.
+    /// It fits only if a column's text has a colon in it.
     WithColons,
     Plain,
 }
@@ -124,7 +124,7 @@ impl KeyFacts {
         self.shapes.iter().flatten().any(|shape| matches!(shape, Shape::Text { .. }))
     }
 
-    /// `fits` says whether the key can be read with these shapes.
+    /// Grades how a key fits the template. `fits` says whether the key can be read with the shapes that it is given.
     pub fn fit(&self, fits: impl Fn(&[Shape]) -> bool) -> Fit {
         let with_colons = |shapes: &Vec<Shape>| fits(&shapes.iter().map(Shape::with_colons).collect::<Vec<_>>());
         if self.shapes.iter().any(|shapes| fits(shapes)) {
@@ -136,7 +136,7 @@ impl KeyFacts {
         }
     }
 
-    /// Takes in a key that a row has given.
+    /// Learns from a key that a row has given: it is not foreign, and if its text has a colon, its stem is a row's.
     pub fn note_key(&mut self, template: &Template, name: &[u8]) {
         if !self.foreign.is_empty() || !self.suspects.is_empty() {
             let name = String::from_utf8_lossy(name);
@@ -150,7 +150,7 @@ impl KeyFacts {
         }
     }
 
-    /// Takes in a key that is proved to be a row's.
+    /// Learns from a key that is proved to be a row's, and from the kind of value that it holds.
     pub fn note_value(&mut self, template: &Template, name: &[u8], value: &Cached) {
         self.note_key(template, name);
         self.kinds.extend(ValueKind::of(value));
@@ -181,7 +181,7 @@ impl KeyFacts {
         self.stems.len() > MOST_STEMS || self.stems.contains(&*stem(template, name))
     }
 
-    /// For a key that has no row, and whose value doesn't read as one.
+    /// Decides whose a key is that has no row, and whose value doesn't read as one.
     pub fn owner_without_row(&self, template: &Template, name: &[u8], fit: Fit, value: &Cached) -> Owner {
         let kind = ValueKind::of(value);
         let was_found_foreign = kind.is_some() && self.foreign.get(&*String::from_utf8_lossy(name)) == kind.as_ref();
@@ -225,7 +225,8 @@ mod tests {
     fn a_key_without_a_row_is_judged_by_what_rows_have_given() {
         let template = Template::parse("user:{name}", None, false).unwrap();
         let mut facts = KeyFacts::of_shapes(vec![vec![Shape::Text { longest: 40, colons: false }]]);
-        let (page, counter) = (Cached::Text("<p>".into()), Cached::Text("7".into()));
+        let page = Cached::Text("<p>".into());
+        let counter = Cached::Text("7".into());
         assert_eq!(owner(&facts, "user:al", &page), Owner::Rule);
         assert_eq!(owner(&facts, "user:oauth:bob", &page), Owner::Foreign);
         assert_eq!(owner(&facts, "user:next-id", &counter), Owner::Unsure);

@@ -17,14 +17,15 @@ use crate::value::fingerprint;
 /// A SELECT from a changed row to the values that fill some templates.
 #[derive(Debug)]
 pub struct Lookup {
-    /// Names it in work that is waiting, which may outlast a change of the schema.
+    /// Identifies the lookup in work that is waiting, which may outlast a change of the schema.
     pub id: [u8; 8],
     pub targets: Range<TargetId>,
     pub select: Select,
     pub results: Rc<Table>,
     /// The templates' columns that the results lack, each with the changed row's column that gives it.
     pub given: Vec<(String, String)>,
-    /// The keys are made of several tables' rows. If it finds nothing, they may all be gone, and the keys with them.
+    /// The keys are made of several tables' rows. An empty result may then mean that those rows are gone, and that
+    /// their keys can no longer be worked out.
     pub must_find_rows: bool,
 }
 
@@ -99,8 +100,8 @@ pub fn followed(target: &Target, joins: &Joins, context: &Context<'_>) -> Vec<Fo
     all
 }
 
-/// A read, and one of its columns.
-type Place = (usize, usize);
+/// The index of a read, and that of a column in its table.
+type ReadColumn = (usize, usize);
 
 /// A breadth-first search from the read of the changed row.
 struct PathSearch<'a> {
@@ -117,9 +118,11 @@ impl PathSearch<'_> {
     fn route(mut self, target: &Target) -> Option<Route> {
         let wanted: Vec<_> = target.template.columns.iter().map(|name| self.meaning(name)).collect::<Option<_>>()?;
         let places = loop {
-            match wanted.iter().map(|term| self.place_of(term)).collect::<Option<Vec<_>>>() {
-                Some(places) => break places,
-                None => self.reach_further()?,
+            if let Some(places) = wanted.iter().map(|term| self.place_of(term)).collect::<Option<Vec<_>>>() {
+                break places;
+            }
+            if !self.widen() {
+                return None;
             }
         };
         let providers: BTreeSet<_> = places.iter().map(|&(read, _)| read).collect();
@@ -137,7 +140,7 @@ impl PathSearch<'_> {
         self.reached[0].0
     }
 
-    fn column(&self, (read, column): Place) -> &Column {
+    fn column(&self, (read, column): ReadColumn) -> &Column {
         &self.reads[read].table.columns[column]
     }
 
@@ -155,7 +158,7 @@ impl PathSearch<'_> {
     }
 
     /// The columns that are equal to a term, itself included.
-    fn equals(&self, term: &Term) -> Vec<Place> {
+    fn equals(&self, term: &Term) -> Vec<ReadColumn> {
         let mut found = vec![term];
         let mut next = 0;
         while let Some(&known) = found.get(next) {
@@ -173,7 +176,7 @@ impl PathSearch<'_> {
     }
 
     /// The nearest column that has the very text of a term.
-    fn place_of(&self, term: &Term) -> Option<Place> {
+    fn place_of(&self, term: &Term) -> Option<ReadColumn> {
         let mut equals = self.equals(term);
         if let Term::Column { read, column } = *term {
             equals.retain(|&other| self.is_spelt_alike((read, column), other));
@@ -182,11 +185,12 @@ impl PathSearch<'_> {
     }
 
     /// Equal values can still differ in their text: by a collation, or as 7 and 7.0 do.
-    fn is_spelt_alike(&self, a: Place, b: Place) -> bool {
+    fn is_spelt_alike(&self, a: ReadColumn, b: ReadColumn) -> bool {
         if self.reads[a.0].table.name == self.reads[b.0].table.name && a.1 == b.1 {
             return true;
         }
-        let (a, b) = (self.column(a), self.column(b));
+        let a = self.column(a);
+        let b = self.column(b);
         match (&a.kind, &b.kind) {
             (Kind::Int { .. }, Kind::Int { .. }) => true,
             (Kind::Text { .. }, Kind::Text { .. }) => !a.ignores_case && !b.ignores_case,
@@ -194,8 +198,8 @@ impl PathSearch<'_> {
         }
     }
 
-    /// Adds the reads that an equality ties to those that were reached. `None` if there are none.
-    fn reach_further(&mut self) -> Option<()> {
+    /// Adds the reads that an equality ties to those that were reached. Returns whether there were any.
+    fn widen(&mut self) -> bool {
         let before = self.reached.len();
         for nth in 0..before {
             let from = self.reached[nth].0;
@@ -211,11 +215,11 @@ impl PathSearch<'_> {
         for &(read, _) in &self.reached[before..] {
             self.equalities.extend_from_slice(&self.reads[read].equalities);
         }
-        (self.reached.len() > before).then_some(())
+        self.reached.len() > before
     }
 
     /// The reads on the ways to these places, each after the one that it is reached from.
-    fn path_to(&self, places: &[Place]) -> Vec<usize> {
+    fn path_to(&self, places: &[ReadColumn]) -> Vec<usize> {
         let mut needed: BTreeSet<_> = places.iter().map(|&(read, _)| read).collect();
         for &(read, from) in self.reached.iter().rev() {
             if needed.contains(&read) {
@@ -225,8 +229,9 @@ impl PathSearch<'_> {
         self.reached.iter().map(|&(read, _)| read).filter(|read| needed.contains(read)).collect()
     }
 
-    fn lookup(&self, target: &Target, places: &[Place]) -> Option<Lookup> {
-        let sql_of = |place: Place| {
+    /// Writes the SELECT that joins its way from the changed row to the columns at `places`.
+    fn lookup(&self, target: &Target, places: &[ReadColumn]) -> Option<Lookup> {
+        let sql_of = |place: ReadColumn| {
             let name = quote(&self.column(place).name);
             if place.0 == self.start() { format!(":{name}") } else { format!("t{}.{name}", place.0) }
         };

@@ -41,13 +41,14 @@ impl Catalog {
         self.plan.rules.iter().map(|rule| (rule.fingerprint.clone(), facts(rule))).collect()
     }
 
-    /// Takes in keys that rows have given.
+    /// Learns from keys that rows have given, for the templates whose free text lets other people's keys fit too.
     pub fn note_keys(&mut self, items: &Items) {
         let mut last = None;
         let mut has_free_text = false;
         for item in items.iter() {
             let id = item.origin.target;
-            if last.replace(id) != Some(id) {
+            if last != Some(id) {
+                last = Some(id);
                 has_free_text = self.facts(id).has_free_text();
             }
             if has_free_text {
@@ -61,7 +62,7 @@ impl Catalog {
         self.facts(target.id).fit(|shapes| target.template.gives_key(key, shapes))
     }
 
-    /// As `fit`, for a key with its field.
+    /// Does what `fit` does, for a name that includes the hash's field.
     pub fn fit_of_name(&self, target: &Target, name: &[u8]) -> Fit {
         self.facts(target.id).fit(|shapes| target.template.readings(name, Some(shapes), |_| true))
     }
@@ -108,26 +109,34 @@ impl Catalog {
 
     /// The values of the template's columns, if the name has just one reading and its filters can be undone.
     pub fn values_of(&self, target: &Target, name: &[u8]) -> Option<Vec<Value>> {
-        let (template, columns) = (&target.template, self.key_columns(target)?);
+        let template = &target.template;
+        let columns = self.key_columns(target)?;
         let mut readings: Vec<Vec<&[u8]>> = Vec::new();
+        let mut read_with = |shapes: Option<&[Shape]>| {
+            template.readings(name, shapes, |texts| {
+                if !readings.iter().any(|known| known == texts) {
+                    readings.push(texts.to_vec());
+                }
+                // A second reading already makes the name ambiguous.
+                readings.len() > 1
+            });
+            !readings.is_empty()
+        };
+        let mut has_reading = false;
+        for shapes in self.facts(target.id).shapes() {
+            has_reading = read_with(Some(shapes));
+        }
         // A text value with a `:` fits no shape, yet its row gave this key.
-        for shapes in self.facts(target.id).shapes().iter().map(|shapes| Some(&shapes[..])).chain([None]) {
-            if shapes.is_some() || readings.is_empty() {
-                template.readings(name, shapes, |placeholders| {
-                    readings
-                        .extend((!readings.iter().any(|known| known == placeholders)).then(|| placeholders.to_vec()));
-                    readings.len() > 1
-                });
-            }
+        if !has_reading {
+            read_with(None);
         }
         let [placeholders] = &readings[..] else { return None };
         let mut values = vec![None; columns.len()];
-        for (placeholder, text) in template
-            .placeholders()
-            .zip(placeholders)
-            .filter(|(placeholder, _)| placeholder.is_reversible(columns[placeholder.column]))
-        {
-            values[placeholder.column] = placeholder.reverse(text, columns[placeholder.column]);
+        for (placeholder, text) in template.placeholders().zip(placeholders) {
+            let column = columns[placeholder.column];
+            if placeholder.is_reversible(column) {
+                values[placeholder.column] = placeholder.reverse(text, column);
+            }
         }
         (!target.is_pattern() && values.iter().all(Option::is_some)).then_some(values)
     }

@@ -30,18 +30,18 @@ pub struct Entry {
     pub relation: Relation,
     /// The end of the log when the columns were read. They may show any DDL before that.
     pub read_at: Point,
-    /// The same for the foreign keys.
+    /// The end of the log when the foreign keys were read, which may be later than the columns were.
     pub keys_read_at: Point,
     /// Rows have been decoded by these columns.
     pub used: bool,
-    /// A DDL may not have been visible yet.
+    /// The table was read when a logged DDL may not have been visible yet.
     pub unsure: bool,
 }
 
 /// The ways of a server that decide how its names and rows read.
 #[derive(Clone)]
 pub struct Conventions {
-    /// Its `lower_case_table_names`.
+    /// Table names ignore case, as `lower_case_table_names` has it.
     pub folds_case: bool,
     pub is_mariadb: bool,
     pub zone: TimeZone,
@@ -67,7 +67,7 @@ pub struct Catalog {
     /// The end of the log when the tables were listed. One that has no entry didn't exist then.
     pub listed_at: Point,
     exact: HashMap<TableName, Vec<usize>>,
-    /// By the fixed start of the table's name.
+    /// The patterns with a `*`, each with its rule's index, by the fixed start of the table's name.
     wild: ByPrefix<(TableName, usize)>,
     /// The rules whose SQL names a table or a view.
     readers: HashMap<TableName, BTreeSet<usize>>,
@@ -76,7 +76,7 @@ pub struct Catalog {
     denied: BTreeSet<TableName>,
     children: HashMap<TableName, BTreeSet<TableName>>,
     rules: Vec<RuleState>,
-    /// For each template.
+    /// What is known of each template's keys, by target id.
     facts: Vec<KeyFacts>,
 }
 
@@ -112,7 +112,7 @@ impl Catalog {
         catalog
     }
 
-    /// The name as the catalog's other methods expect it.
+    /// Folds a name's case if the server does. The catalog's other methods expect names in this form.
     pub fn normal(&self, name: TableName) -> TableName {
         if self.server.folds_case {
             TableName { database: name.database.to_lowercase(), table: name.table.to_lowercase() }
@@ -184,9 +184,14 @@ impl Catalog {
 
     /// The rules of the tables that a change to this one can reach through foreign keys.
     pub fn rules_below(&self, name: &TableName) -> Vec<Rc<Rule>> {
-        let (mut reached, mut open) = (BTreeSet::new(), vec![name]);
+        let mut reached = BTreeSet::new();
+        let mut open = vec![name];
         while let Some(parent) = open.pop() {
-            open.extend(self.children(parent).filter(|child| reached.insert(*child)));
+            for child in self.children(parent) {
+                if reached.insert(child) {
+                    open.push(child);
+                }
+            }
         }
         reached.into_iter().flat_map(|table| self.rules_concerned(table)).collect()
     }
@@ -292,9 +297,11 @@ impl Catalog {
         existing.cloned().chain(self.plan.tables()).collect()
     }
 
-    /// For rows that an earlier run decoded.
+    /// Marks every table as having had rows decoded by its columns, since an earlier run may have decoded some.
     pub fn mark_used(&mut self) {
-        self.entries.values_mut().for_each(|entry| entry.used = true);
+        for entry in self.entries.values_mut() {
+            entry.used = true;
+        }
     }
 
     /// The latest point at which any table was read.

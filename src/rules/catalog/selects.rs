@@ -10,9 +10,9 @@ use crate::sql::joins::Joins;
 
 #[derive(Clone, Default)]
 pub(super) struct Selects {
-    /// Whether the server has been asked,
+    /// The server has been asked to prepare the rule's SQL.
     is_prepared: bool,
-    /// and why it refused.
+    /// Why the server refused the SQL, if it did.
     refusal: Option<String>,
     lookup: Option<Rc<Lookup>>,
     lookup_joins: Joins,
@@ -111,7 +111,8 @@ impl Catalog {
         ))
     }
 
-    /// If a lookup's tables can't be followed, its rows may be gone before it runs. So each change sweeps instead.
+    /// Describes a view in the lookup whose tables the account can't see. Those can't be followed, and their rows may
+    /// be gone before the lookup runs, so each change sweeps instead.
     pub fn hidden_view_in_lookup(&self, rule: &Rule) -> Option<String> {
         self.hidden_view(&self.selects(rule).lookup_joins)
     }

@@ -99,14 +99,18 @@ pub fn impossible_values(rule: &Rule, table: &Table) -> Vec<String> {
 }
 
 fn unwritable(target: &Target, table: &Table, results: Option<&Table>) -> Option<String> {
-    let (rule, key) = (&target.rule, &target.template.text);
+    let rule = &target.rule;
+    let key = &target.template.text;
     let needs_row = rule.effect.query().is_none() || query_needs_row(target, table);
     if rule.effect.keeps_every_row() && table.walking_index().is_none() {
         Some(format!("a mirror is refilled in the order of the primary key, and {} has none; add one", table.name))
     } else if rule.lookup.is_some() {
         let reversible = !rule.effect.keeps_every_row() || results.is_none_or(|results| is_reversible(target, results));
-        (needs_row || !reversible)
-            .then(|| format!("with a `lookup`, each parameter of `value.query` must stand plainly in the key `{key}`"))
+        if needs_row || !reversible {
+            Some(format!("with a `lookup`, each parameter of `value.query` must stand plainly in the key `{key}`"))
+        } else {
+            None
+        }
     } else if needs_row && !is_unique(target, table) {
         Some(format!(
             "the key `{key}` doesn't single out one row of {}; put a unique key's columns in it, \

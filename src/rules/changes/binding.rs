@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use super::counts::{RuleCount, RuleCounts};
 use super::interest::{self, Interest, Output, RowFilter, Yield};
 use crate::config::Scalar;
 use crate::model::{Cell, Change, Moment, RowChange, Table};
@@ -16,42 +17,8 @@ pub struct Binding {
     scratch: RefCell<Vec<u8>>,
 }
 
-/// How many rows each rule has applied to, and how many keys they gave.
-pub struct RuleCounts {
-    by_rule: Vec<RuleCount>,
-    /// The rules whose counts are not zero, so that taking them doesn't cost a look at every rule.
-    counted: Vec<usize>,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct RuleCount {
-    pub rows: u64,
-    pub keys: u64,
-}
-
-impl RuleCounts {
-    pub fn new(plan: &Plan) -> Self {
-        Self { by_rule: vec![RuleCount::default(); plan.rules.len()], counted: Vec::new() }
-    }
-
-    #[inline]
-    fn add(&mut self, rule: usize, more: RuleCount) {
-        let count = &mut self.by_rule[rule];
-        if *count == RuleCount::default() && more != RuleCount::default() {
-            self.counted.push(rule);
-        }
-        count.rows += more.rows;
-        count.keys += more.keys;
-    }
-
-    /// Gives each count with its rule's index, and sets it back to zero.
-    pub fn drain(&mut self) -> impl Iterator<Item = (usize, RuleCount)> {
-        self.counted.drain(..).map(|rule| (rule, std::mem::take(&mut self.by_rule[rule])))
-    }
-}
-
 impl Binding {
-    /// `None` if no change to the table concerns any rule.
+    /// Returns `None` if no change to the table concerns any rule.
     pub fn new(catalog: &Catalog, table: Rc<Table>) -> Option<Self> {
         let interests = interest::in_table(catalog, &table);
         if interests.is_empty() {
@@ -107,6 +74,7 @@ impl Binding {
         RuleCount { rows: counts.into(), keys }
     }
 
+    /// Whether the filter's events and columns let this change through.
     #[inline]
     fn counts(&self, filter: &RowFilter, row: &RowChange<'_>) -> bool {
         if row.change != Change::Update {
@@ -127,6 +95,7 @@ impl Binding {
             || (may_be_insert && filter.events.contains(&Change::Insert))
     }
 
+    /// Whether this change may bring back a row that a cascade deleted or unlinked, which a sweep would then pass over.
     #[inline]
     fn may_undo_cascade(&self, filter: &RowFilter, row: &RowChange<'_>) -> bool {
         let is_set_anew =
@@ -136,7 +105,7 @@ impl Binding {
             && (row.change == Change::Insert || filter.cascaded_columns.iter().any(is_set_anew))
     }
 
-    /// Says whether that gave a key.
+    /// Adds one output of the row as it was at `moment`, and returns whether that gave a key or a lookup.
     #[inline]
     fn add(
         &self,
@@ -165,13 +134,16 @@ impl Binding {
                 Ok(false)
             }
         };
-        added.unwrap_or_else(|reason| {
-            work.sweeps.add_all(targets, reason);
-            false
-        })
+        match added {
+            Ok(gave_key) => gave_key,
+            Err(reason) => {
+                work.sweeps.add_all(targets, reason);
+                false
+            }
+        }
     }
 
-    /// `None` if that depends on a value which isn't in the image.
+    /// Whether the row meets the conditions, or `None` if that depends on a value which isn't in the image.
     fn meets(&self, conditions: &[(usize, Vec<Scalar>)], row: &RowChange<'_>, moment: Moment) -> Option<bool> {
         let text = &mut *self.scratch.borrow_mut();
         let mut verdict = Some(true);

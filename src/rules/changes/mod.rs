@@ -2,7 +2,9 @@
 
 mod binding;
 mod cascade;
+mod counts;
 mod interest;
 
-pub use self::binding::{Binding, RuleCounts};
+pub use self::binding::Binding;
+pub use self::counts::RuleCounts;
 pub use self::interest::sweeping_cascades;

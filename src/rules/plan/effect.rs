@@ -22,7 +22,7 @@ pub enum Remedy {
 }
 
 impl Effect {
-    /// For a key whose row has changed, or whose value an audit has found stale.
+    /// What is done to a key whose row has changed, or whose value an audit has found stale.
     pub fn on_change(&self) -> Remedy {
         match self {
             Self::Delete => Remedy::Delete,
@@ -30,7 +30,7 @@ impl Effect {
         }
     }
 
-    /// For a key that a sweep has found. Most such keys are cold, so a row is read only for one that must stay.
+    /// What is done to a key that a sweep has found. Most are cold, so a row is read only for one that must stay.
     pub fn in_sweep(&self) -> Remedy {
         match self {
             Self::Delete | Self::Refresh(_) => Remedy::Delete,
@@ -38,7 +38,7 @@ impl Effect {
         }
     }
 
-    /// For a value that somebody else wrote during a guard window, and that can't stay.
+    /// What is done to a value that somebody else wrote during a guard window, and that can't stay.
     pub fn under_guard(&self) -> Remedy {
         match self {
             Self::Delete => Remedy::Delete,
@@ -66,7 +66,7 @@ impl Effect {
         }
     }
 
-    /// As the config spells it.
+    /// The action's name, as the config spells it.
     pub fn label(&self) -> &'static str {
         match self {
             Self::Delete => "delete",
@@ -87,7 +87,7 @@ impl Effect {
         self.value().is_some()
     }
 
-    /// `None` unless values are written from their rows' columns.
+    /// How values are written from their rows' columns, or `None` if they aren't.
     pub fn writing(&self) -> Option<Writing<'_>> {
         let (value, author) = self.value()?;
         match &value.content {
@@ -96,7 +96,7 @@ impl Effect {
         }
     }
 
-    /// `None` unless values come from a SELECT.
+    /// The SELECT that gives the values, if one does.
     pub fn query(&self) -> Option<&Select> {
         match &self.value()?.0.content {
             Content::Columns(_) => None,

@@ -11,14 +11,14 @@ use crate::model::{ReadCommits, VisibleCommits};
 use crate::rules::Work;
 
 const MOST_BYTES: usize = 4 << 20;
-/// What an entry takes beside its keys.
+/// The memory that a waiting entry is taken to need beside its keys.
 const ENTRY_BYTES: usize = 1024;
 /// Refreshes and sweeps wait this long for the source before they go ahead, to be done again later.
 const PATIENCE: Millis = 500;
 
 struct Waiting {
     work: Work,
-    reach: ReadCommits,
+    read: ReadCommits,
     ticket: Ticket,
     since: Millis,
 }
@@ -38,12 +38,13 @@ pub struct Due {
 }
 
 pub struct Fence {
-    /// The source first.
+    /// The source comes first, and then its replicas.
     servers: Vec<Observed>,
     waiting: VecDeque<Waiting>,
     /// How many entries have stopped waiting for the source.
     impatient: usize,
     bytes: usize,
+    /// The stretch of the log whose keys were dropped for lack of room.
     dropped: Option<(ReadCommits, Ticket)>,
 }
 
@@ -53,25 +54,25 @@ impl Fence {
         Self { servers, waiting: VecDeque::new(), impatient: 0, bytes: 0, dropped: None }
     }
 
-    /// If so before a batch is cleared, the batch needn't wait here.
-    pub fn is_visible(&self, reach: &ReadCommits) -> bool {
-        self.servers.iter().all(|server| server.visible.shows(reach))
+    /// Whether every server shows these commits. A batch for which that is so before it is cleared needn't wait here.
+    pub fn is_visible(&self, read: &ReadCommits) -> bool {
+        self.servers.iter().all(|server| server.visible.shows(read))
     }
 
     /// Takes a batch whose deletes are done. Batches must come in the order of the log.
-    pub fn add(&mut self, work: Work, reach: ReadCommits, ticket: Ticket, now: Millis) {
+    pub fn add(&mut self, work: Work, read: ReadCommits, ticket: Ticket, now: Millis) {
         self.bytes += work.size() + ENTRY_BYTES;
-        self.waiting.push_back(Waiting { work, reach, ticket, since: now });
+        self.waiting.push_back(Waiting { work, read, ticket, since: now });
     }
 
     pub fn is_full(&self) -> bool {
         self.bytes > MOST_BYTES
     }
 
-    /// What has arrived, if this server isn't known to show it yet.
+    /// Returns the latest commits that wait here, unless this server is known to show them.
     pub fn awaited(&self, server: usize) -> Option<&ReadCommits> {
-        let last = self.waiting.back().map(|last| &last.reach).or(self.dropped.as_ref().map(|(reach, _)| reach));
-        last.filter(|reach| !self.servers[server].visible.shows(reach))
+        let last = self.waiting.back().map(|last| &last.read).or(self.dropped.as_ref().map(|(read, _)| read));
+        last.filter(|read| !self.servers[server].visible.shows(read))
     }
 
     /// Whether more than a second delete waits for the source, so that a user would notice a slow fence.
@@ -92,18 +93,23 @@ impl Fence {
         self.waiting.get(self.impatient).map(|entry| entry.since + PATIENCE)
     }
 
+    /// Returns the work that some server has newly shown or that has run out of patience, and drops the entries that
+    /// every server shows or that are over the cap.
     pub fn take_due(&mut self, now: Millis) -> Due {
         let mut due = Due::default();
         let mut newly_passed = Vec::new();
         for server in &mut self.servers {
             let shown =
-                self.waiting.range(server.passed..).take_while(|entry| server.visible.shows(&entry.reach)).count();
+                self.waiting.range(server.passed..).take_while(|entry| server.visible.shows(&entry.read)).count();
             newly_passed.push(server.passed..server.passed + shown);
             server.passed += shown;
         }
         let done = self.servers.iter().map(|server| server.passed).min().unwrap_or(0);
         let mut leaving = 0;
-        while let Some(entry) = self.waiting.get(leaving).filter(|_| leaving < done || self.bytes > MOST_BYTES) {
+        for entry in &self.waiting {
+            if leaving >= done && self.bytes <= MOST_BYTES {
+                break;
+            }
             self.bytes -= entry.work.size() + ENTRY_BYTES;
             leaving += 1;
         }
@@ -120,15 +126,17 @@ impl Fence {
             work.append(&entry.work);
             ticket.merge(&entry.ticket);
         }
-        for Waiting { reach, mut ticket, .. } in self.waiting.drain(..leaving).skip(done) {
+        for Waiting { read, mut ticket, .. } in self.waiting.drain(..leaving).skip(done) {
             if let Some((_, earlier)) = &self.dropped {
                 ticket.merge(earlier);
             }
-            self.dropped = Some((reach, ticket));
+            self.dropped = Some((read, ticket));
         }
         self.impatient -= leaving;
-        self.servers.iter_mut().for_each(|server| server.passed = server.passed.saturating_sub(leaving));
-        if self.dropped.as_ref().is_some_and(|(reach, _)| self.is_visible(reach)) {
+        for server in &mut self.servers {
+            server.passed = server.passed.saturating_sub(leaving);
+        }
+        if self.dropped.as_ref().is_some_and(|(read, _)| self.is_visible(read)) {
             due.reread = self.dropped.take().map(|(_, ticket)| ticket);
         }
         due
@@ -144,10 +152,13 @@ mod tests {
 
     #[test]
     fn a_dead_replica_costs_bounded_memory_and_loses_nothing() {
-        let (mut fence, holds, mut cleared_again) = (Fence::new(1), Holds::new(), 0);
+        let mut fence = Fence::new(1);
+        let holds = Holds::new();
+        let mut cleared_again = 0;
         let upto = |anonymous| VisibleCommits { anonymous, ..VisibleCommits::default() };
         for nth in 1..=20_000 {
-            let (mut work, point) = (Work::default(), Point { file: 1, offset: nth });
+            let mut work = Work::default();
+            let point = Point { file: 1, offset: nth };
             work.deletes.push(Item::named(Origin::of(0), b"key"));
             let from = holds.hold(Position { offset: nth, ..Position::default() });
             fence.add(

@@ -88,7 +88,7 @@ pub struct Ticket {
 }
 
 impl Ticket {
-    /// Makes it stand for the other's work too.
+    /// Widens this ticket, so that it holds back the checkpoint for the other's work too.
     pub fn merge(&mut self, other: &Self) {
         self.from.keep_older(&other.from);
         self.to = self.to.max(other.to);
@@ -112,7 +112,8 @@ mod tests {
     #[test]
     fn the_oldest_hold_stays_until_its_last_owner_lets_go() {
         let holds = Holds::new();
-        let (first, _second) = (holds.hold('a'), holds.hold('b'));
+        let first = holds.hold('a');
+        let _second = holds.hold('b');
         let copy = first.clone();
         drop(first);
         assert_eq!(holds.oldest(), Some('a'));

@@ -17,9 +17,9 @@ pub struct Markers {
 
 #[derive(Debug, Default)]
 pub struct Choice<'a> {
-    /// In the plan's order.
+    /// There is one choice for each rule, in the plan's order.
     pub rules: Vec<RuleChoice<'a>>,
-    /// Where none of the rules has a position: those of other rules on their tables, which are better than none.
+    /// If no rule has a position, these are the checkpoints of other rules on the same tables, which beat having none.
     pub hints: Vec<&'a Checkpoint>,
     /// Fields of the marker that ours replaces.
     pub superseded: Vec<String>,
@@ -104,7 +104,9 @@ fn choose_for<'a>(
         }
         choice.checkpoints.extend(found);
     }
-    if let Some(own) = own.filter(|_| !is_own_overtaken) {
+    if let Some(own) = own
+        && !is_own_overtaken
+    {
         choice.checkpoints.insert(0, own);
     }
     choice.checkpoints.dedup();
@@ -203,7 +205,9 @@ mod tests {
     fn a_rule_that_was_taken_over_holds_nothing_back() {
         let first = saved("a", PRODUCT, 1);
         let mut second = saved("a", EDITED, 2);
-        second.rules.values_mut().for_each(|record| record.replaces = first.rules.keys().cloned().collect());
+        for record in second.rules.values_mut() {
+            record.replaces = first.rules.keys().cloned().collect();
+        }
         assert_eq!(offsets("- {table: a.product, key: 'product:{id}', columns: x}", None, &[&first, &second]), [[2]]);
     }
 
@@ -211,7 +215,8 @@ mod tests {
     fn each_rule_takes_the_latest_position_that_vouches_for_it() {
         let brand = "- {table: a.brand, key: 'brand:{id}'}";
         let both = format!("{PRODUCT}\n{brand}");
-        let (older, newer) = (saved("a", &both, 1), saved("a", PRODUCT, 2));
+        let older = saved("a", &both, 1);
+        let newer = saved("a", PRODUCT, 2);
         assert_eq!(offsets(&both, Some(&older), &[&older, &newer]), [[2], [1]]);
     }
 }

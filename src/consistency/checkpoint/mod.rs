@@ -27,8 +27,9 @@ pub struct Checkpoint {
     pub undoable: Option<Undoable>,
     /// Rows before `resume` were decoded by a schema that was read after it.
     pub schema_was_ahead: bool,
-    /// The source's address, and the offsets of the time zone in which values were written.
+    /// The source's address.
     pub source: String,
+    /// The offsets of the time zone in which values were written.
     pub zone: String,
     /// The fingerprint of all the rules together.
     pub rule_set: String,
@@ -38,8 +39,9 @@ pub struct Checkpoint {
     pub redis: Vec<String>,
     /// The count of Redis's evictions up to which the mirrors were mended.
     pub evictions: Option<u64>,
-    /// The token of the process that saved it, and when, in milliseconds since 1970.
+    /// The token of the process that saved it.
     pub writer: String,
+    /// When it was saved, in milliseconds since 1970.
     pub saved: u64,
 }
 
@@ -53,8 +55,9 @@ pub struct Undoable {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RuleRecord {
-    /// By these, an edited rule finds the one that it was. Format 1 had no globs.
+    /// An edited rule finds the rule that it was by its tables and the globs of its keys.
     pub tables: Vec<String>,
+    /// The globs of the rule's keys. A record from format 1 has none.
     pub globs: Vec<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_mirror: bool,
@@ -66,7 +69,7 @@ pub struct RuleRecord {
     /// The names under which a mirror that is shared with other sources has claimed its keys.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub claims: Vec<String>,
-    /// For each template.
+    /// What is known of the keys of each of the rule's templates.
     pub keys: Vec<KeyFacts>,
 }
 
@@ -76,7 +79,7 @@ pub struct RuleRecord {
 pub enum Owed {
     /// A mirror's tables are to be walked.
     Fill,
-    /// For a mirror, this ends with a fill.
+    /// The rule's keys are to be swept. For a mirror, that ends with a fill.
     Sweep,
 }
 
@@ -109,7 +112,7 @@ impl RuleRecord {
         names(self).iter().any(|ours| theirs.iter().any(|theirs| glob::tables_overlap(ours, theirs)))
     }
 
-    /// `None` if the record is too old to say.
+    /// Whether the two rules can give the same key, or `None` if this record is from format 1 and can't tell.
     fn shares_keys_with(&self, other: &Self) -> Option<bool> {
         let overlaps = |ours: &String| other.globs.iter().any(|theirs| glob::overlap(ours, theirs));
         if self.globs.is_empty() { None } else { Some(self.globs.iter().any(overlaps)) }
@@ -117,7 +120,7 @@ impl RuleRecord {
 }
 
 impl Checkpoint {
-    /// Its name within the marker.
+    /// The name of this checkpoint's field in the marker, which is a hash that several daemons may share.
     pub fn field(&self) -> String {
         format!("{} {}", self.seen.server, self.rule_set)
     }

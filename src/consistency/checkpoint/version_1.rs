@@ -19,13 +19,13 @@ struct Version1 {
     rules: String,
     tables: Vec<String>,
     redis: Vec<String>,
-    /// By each rule's fingerprint in that format, for each of its templates.
+    /// The shapes that each of a rule's templates has had, by the rule's fingerprint in that format.
     shapes: BTreeMap<String, Vec<Vec<Vec<Shape>>>>,
     writer: String,
     saved: u64,
 }
 
-/// It names no zone and no count of evictions, so mirrors are filled once.
+/// Format 1 names no zone and no count of evictions, so mirrors are filled once.
 pub fn read(text: &str) -> serde_json::Result<Checkpoint> {
     let old: Version1 = serde_json::from_str(text)?;
     let mut rules = BTreeMap::new();

@@ -10,6 +10,7 @@ use crate::value::judge::Verdict;
 /// How long each further eviction in a row waits, so that a misjudged value can't keep a hot key empty.
 /// Past the end of a list, the value goes when the window closes.
 const STALE_DELAYS: &[Millis] = &[0, 0, 0, 200, 1000, 5000, 25_000];
+/// The index of the last of `STALE_DELAYS` that evicts at once.
 const LAST_PROMPT_STRIKE: usize = 2;
 const UNKNOWN_DELAYS: &[Millis] = &[0, 0, 1000];
 /// A value that repeats may still be an old one, from a second stalled reader.
@@ -29,15 +30,18 @@ pub enum Finding {
 }
 
 impl Finding {
-    /// All that can be said without the row. `known` is the fingerprint of a value that needs no judging.
+    /// Classifies a value as far as is possible without its row. `known` is the fingerprint of a value that needs no
+    /// judging.
     pub fn of(cached: &Cached, known: Option<u64>) -> Self {
-        let (fingerprint, verdict) =
-            (cached.fingerprint(), if cached.is_lease() { Verdict::Lease } else { Verdict::Unknown });
-        match cached {
-            Cached::Absent => Self::Absent,
-            _ if known == Some(fingerprint) => Self::Unchanged,
-            _ => Self::Value { fingerprint, verdict, concerned: true },
+        if *cached == Cached::Absent {
+            return Self::Absent;
         }
+        let fingerprint = cached.fingerprint();
+        if known == Some(fingerprint) {
+            return Self::Unchanged;
+        }
+        let verdict = if cached.is_lease() { Verdict::Lease } else { Verdict::Unknown };
+        Self::Value { fingerprint, verdict, concerned: true }
     }
 }
 
@@ -47,18 +51,21 @@ pub struct Fill {
     pub cover: Cover,
     pub closes: Millis,
     pub ticket: Ticket,
-    /// Changes when the row may have, which voids a verdict that is under way.
+    /// This changes whenever the row may have changed, which voids a verdict that is under way.
     pub epoch: u64,
     /// It waits in the queue of written keys.
     pub queued: bool,
     /// The value that is in Redis and has been judged.
     present: Option<u64>,
-    /// The guard's count of scans when a write was last reported, and when the last value was taken for judging.
+    /// The guard's count of scans when a write was last reported.
     pub written_at_scan: u64,
+    /// The guard's count of scans when the last value was taken for judging.
     pub judged_at_scan: u64,
+    /// The last value that was judged, even if it has gone since.
     last: Option<u64>,
     /// A value that can't be judged, but has come twice.
     standing: Option<u64>,
+    /// How many evictions have come in a row, which picks the next delay.
     strikes: usize,
     /// The last value was judged stale.
     contradicted: bool,
@@ -69,7 +76,6 @@ pub struct Fill {
 
 impl Fill {
     pub fn new(name: &[u8], origin: Origin, cover: Cover, closes: Millis, ticket: Ticket, epoch: u64) -> Self {
-        let (present, last, standing, evict_at) = Default::default();
         Self {
             name: name.into(),
             origin,
@@ -78,42 +84,45 @@ impl Fill {
             ticket,
             epoch,
             queued: false,
-            present,
+            present: None,
             written_at_scan: 0,
             judged_at_scan: 0,
-            last,
-            standing,
+            last: None,
+            standing: None,
             strikes: 0,
             contradicted: false,
             is_whole: false,
-            evict_at,
+            evict_at: None,
         }
     }
 
     /// The value that needs no judging. A scan tells the guard nothing of a key that it found absent, so a value that
     /// is written after one may be the same old value, and must not outlive the window on an earlier verdict.
     pub fn known(&self) -> Option<u64> {
-        self.present.filter(|_| !self.is_whole || self.written_at_scan <= self.judged_at_scan)
+        if self.is_whole && self.written_at_scan > self.judged_at_scan { None } else { self.present }
     }
 
     pub fn due(&self) -> Millis {
         self.evict_at.map_or(self.closes, |at| at.min(self.closes))
     }
 
-    /// What was learnt while a commit was hidden must not shelter the old row afterwards.
+    /// Forgets the verdicts so far. They may date from when a commit was hidden, and would then shelter the old row.
     pub fn doubt(&mut self, epoch: u64) {
-        (self.present, self.standing, self.epoch) = (None, None, epoch);
+        self.present = None;
+        self.standing = None;
+        self.epoch = epoch;
         if self.contradicted {
             self.strikes = self.strikes.min(LAST_PROMPT_STRIKE);
         }
     }
 
-    /// Says whether to evict now.
+    /// Takes in what was found under the key, and returns whether to evict it now.
     pub fn settle(&mut self, finding: &Finding, now: Millis) -> bool {
         match finding {
             Finding::Unchanged => {}
             Finding::Absent | Finding::Value { verdict: Verdict::Lease, .. } => {
-                (self.present, self.evict_at) = (None, None)
+                self.present = None;
+                self.evict_at = None;
             }
             Finding::Value { fingerprint, verdict, .. } => {
                 let value = Some(*fingerprint);
@@ -123,7 +132,8 @@ impl Fill {
                         self.strike(UNKNOWN_DELAYS, now)
                     }
                     Verdict::Unknown if value != self.standing => {
-                        (self.standing, self.strikes) = (value, 0);
+                        self.standing = value;
+                        self.strikes = 0;
                         Some(now + SECOND_LOOK)
                     }
                     _ => {
@@ -131,20 +141,25 @@ impl Fill {
                         None
                     }
                 };
-                (self.present, self.last) = (value, value);
+                self.present = value;
+                self.last = value;
                 self.contradicted = matches!(verdict, Verdict::Stale(_));
                 self.is_whole = *verdict == Verdict::Fresh { whole: true };
             }
         }
         let evicts = self.evict_at.take_if(|at| *at <= now).is_some();
-        self.present = self.present.filter(|_| !evicts);
+        if evicts {
+            self.present = None;
+        }
         evicts
     }
 
-    /// A later value never puts off an eviction that is waiting.
+    /// Counts a value against the key, and returns when to evict it. It never puts off an eviction that is waiting.
     fn strike(&mut self, delays: &[Millis], now: Millis) -> Option<Millis> {
         let at = delays.get(self.strikes).map_or(self.closes, |delay| now + delay);
-        self.strikes += usize::from(self.evict_at.is_none() || at <= now);
+        if self.evict_at.is_none() || at <= now {
+            self.strikes += 1;
+        }
         Some(self.evict_at.map_or(at, |waiting| waiting.min(at)))
     }
 

@@ -11,7 +11,7 @@ use crate::rules::{Catalog, Item, Origin, Scope, Sweeps, TableId, Target, Target
 use crate::template::split_field;
 use crate::value::fingerprint;
 
-/// Each write to a shared hash has all its watched fields read.
+/// Each write to a shared hash has all its watched fields read, so a page lists only this many for one hash.
 const MOST_FIELDS: usize = 256;
 
 #[derive(Clone, Copy)]
@@ -39,21 +39,22 @@ pub enum Cover {
     Change,
 }
 
-/// Starting another page, rather than doubling one table, needs no copy and no spare room.
+/// A share of a generation's names. Starting another page, rather than doubling one table, needs no copy and no spare
+/// room.
 #[derive(Default)]
 struct Page {
     /// Keys, fields and filled-in patterns.
     names: HashMap<u64, Watch>,
     /// The watched names within each shared hash.
     fields: HashMap<u64, Vec<Box<[u8]>>>,
-    /// Its memory, in fingerprints.
+    /// The page's memory, counted in the room that one fingerprint takes.
     cost: usize,
 }
 
 pub struct Generation {
     end: Millis,
     pub ticket: Ticket,
-    /// The newest last.
+    /// The newest page comes last.
     pages: VecDeque<Page>,
     pub sweeps: Sweeps,
     has_patterns: bool,
@@ -75,8 +76,15 @@ impl Generation {
     }
 
     pub fn new(end: Millis, ticket: Ticket) -> Self {
-        let (pages, sweeps) = Default::default();
-        Self { end, ticket, pages, sweeps, has_patterns: false, has_log: false, lapsed: false }
+        Self {
+            end,
+            ticket,
+            pages: VecDeque::new(),
+            sweeps: Sweeps::default(),
+            has_patterns: false,
+            has_log: false,
+            lapsed: false,
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -93,7 +101,8 @@ impl Generation {
         self.pages.pop_front().map_or(0, |page| page.cost)
     }
 
-    /// Says what it cost.
+    /// Watches a name until `closes`, and returns the memory that this added, in fingerprints. A new page begins once
+    /// the newest has reached `page_cost`.
     #[inline]
     pub fn watch(&mut self, target: &Target, item: Item<'_>, closes: Millis, page_cost: usize) -> usize {
         if self.pages.back().is_none_or(|newest| newest.cost >= page_cost) {
@@ -113,7 +122,9 @@ impl Generation {
         let mut cost = usize::from(is_new);
         if target.is_field() && is_new {
             let names = page.fields.entry(fingerprint(split_field(item.name).0)).or_default();
-            names.extend((names.len() < MOST_FIELDS).then(|| item.name.into()));
+            if names.len() < MOST_FIELDS {
+                names.push(item.name.into());
+            }
             cost += cost_of(item.name);
         }
         self.has_patterns |= target.is_pattern();
@@ -143,13 +154,18 @@ impl Generation {
             return own;
         }
         let wide = |target: &Target| {
-            let sweep = self.sweeps.0.get(&target.id).filter(|_| !target.is_field() && catalog.gives_key(target, name));
-            let mut found = sweep.map(|sweep| Window {
-                closes: self.end,
-                origin: Origin::of(target.id),
-                cover: Cover::Sweep(sweep.scope),
-            });
-            if target.is_pattern() && found.is_none() {
+            if let Some(sweep) = self.sweeps.0.get(&target.id)
+                && !target.is_field()
+                && catalog.gives_key(target, name)
+            {
+                return Some(Window {
+                    closes: self.end,
+                    origin: Origin::of(target.id),
+                    cover: Cover::Sweep(sweep.scope),
+                });
+            }
+            let mut found = None;
+            if target.is_pattern() {
                 target.template.patterns_over(name, |pattern| {
                     found = self.exact(pattern);
                     found.is_some()

@@ -4,11 +4,11 @@
 
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 use libfuzzer_sys::fuzz_target;
-use unstale::rules::shape::Shape;
-use unstale::rules::template::{Part, Template, printable};
+use unstale::template::shape::Shape;
+use unstale::template::{Part, Template, printable};
 use unstale_fuzz::{TYPES, column};
 
-/// Asking for all of them would take most searches to their limit of steps.
+/// Asking for every pattern over a key would take most searches to their limit of steps.
 const MOST_PATTERNS: usize = 20;
 
 fn run(mut choices: Unstructured<'_>, lines: &[&[u8]]) -> Result<()> {
@@ -19,7 +19,8 @@ fn run(mut choices: Unstructured<'_>, lines: &[&[u8]]) -> Result<()> {
     };
     let columns = template.columns.iter().map(|_| column(choices.choose(TYPES)?.0, &mut choices));
     let columns: Vec<_> = columns.collect::<Result<_>>()?;
-    let shapes: Vec<_> = template.holes().map(|hole| Shape::of(&columns[hole.column].kind, hole)).collect();
+    let shapes: Vec<_> =
+        template.placeholders().map(|placeholder| Shape::of(&columns[placeholder.column].kind, placeholder)).collect();
     let filled = template.fill(|column| line(3 + column));
     printable(&template.glob());
 
@@ -29,16 +30,22 @@ fn run(mut choices: Unstructured<'_>, lines: &[&[u8]]) -> Result<()> {
         let mut patterns = 0..MOST_PATTERNS;
         template.patterns_over(key, |_| patterns.next().is_none());
         template.readings(key, Some(&shapes), |texts| {
-            assert_eq!(texts.len(), shapes.len(), "a reading has a text for each hole");
-            for (hole, text) in template.holes().zip(texts) {
-                hole.is_reversible(&columns[hole.column]).then(|| hole.reverse(text, &columns[hole.column]));
+            assert_eq!(texts.len(), shapes.len(), "a reading has a text for each placeholder");
+            for (placeholder, text) in template.placeholders().zip(texts) {
+                let column = &columns[placeholder.column];
+                if placeholder.is_reversible(column) {
+                    placeholder.reverse(text, column);
+                }
             }
             true
         });
     }
     // With more gaps than this, the search may reach its limit of steps.
     let gaps = template.parts.iter().filter(|part| !matches!(part, Part::Literal(_))).count();
-    if let Some(key) = filled.filter(|key| gaps <= 2 && key.len() < 300) {
+    if let Some(key) = filled
+        && gaps <= 2
+        && key.len() < 300
+    {
         assert!(key.starts_with(template.prefix()), "a key starts with its template's prefix");
         assert!(template.readings(&key, None, |_| true), "a filled key is read back");
     }

@@ -108,7 +108,7 @@ fn run(mut input: Unstructured<'_>) -> Result<()> {
         };
         reader.take(&mut parser, &raw, true);
         // The fence and the checkpoint take these after any event.
-        reader.progress.reach();
+        reader.progress.read_commits();
         if let Some(gtids) = reader.progress.position().gtids {
             _ = gtids.to_string();
             gtids.lasts();

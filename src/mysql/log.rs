@@ -2,7 +2,8 @@
 
 use anyhow::{Result, anyhow, bail};
 
-use super::binlog::event::{Header, ROTATE, fingerprint};
+use super::binlog::codes::event_type::ROTATE_EVENT;
+use super::binlog::event::{Header, fingerprint};
 use super::db::PATIENCE;
 use super::dump::{Dump, From};
 use super::error::{CANNOT_SEND, mysql_code};
@@ -123,7 +124,7 @@ pub async fn verify_start(db: &Db, position: &Position, end: &Position) -> Resul
         loop {
             // A server may name a file before it finds that it can't send it.
             while let Some(raw) = dump.next_event()? {
-                if Header::read(raw)?.kind != ROTATE {
+                if Header::read(raw)?.kind != ROTATE_EVENT {
                     return anyhow::Ok(());
                 }
             }

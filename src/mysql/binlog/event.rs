@@ -1,6 +1,5 @@
 //! One event's header, checksum and kind. A kind that isn't known to be harmless is an error.
 
-pub use super::codes::event_type::ROTATE_EVENT as ROTATE;
 use super::codes::event_type::*;
 use super::cursor::{Cursor, Result, little_endian};
 pub use super::query::Query;

@@ -76,7 +76,7 @@ impl Progress {
     }
 
     /// Returns the commits that have been read, counting the transaction that is still open.
-    pub fn reach(&self) -> ReadCommits {
+    pub fn read_commits(&self) -> ReadCommits {
         let mut read = self.read.clone();
         if let Some(open) = &self.open {
             read.point = self.at;
@@ -207,7 +207,7 @@ mod tests {
         progress.begin();
         pass(&mut progress, 300, false);
         pass(&mut progress, 0, false);
-        assert_eq!((progress.position().offset, progress.reach().point.offset), (200, 331));
+        assert_eq!((progress.position().offset, progress.read_commits().point.offset), (200, 331));
         pass(&mut progress, 400, true);
         assert_eq!((progress.position().offset, progress.position().anchor.unwrap().offset), (400, 369));
     }
@@ -242,6 +242,6 @@ mod tests {
         progress.begin();
         progress.rewind();
         progress.begin();
-        assert_eq!(progress.reach().anonymous, 1);
+        assert_eq!(progress.read_commits().anonymous, 1);
     }
 }

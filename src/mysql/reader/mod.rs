@@ -152,7 +152,7 @@ impl<'a, K: LogSink> Reader<'a, K> {
 
     async fn flush(&mut self) -> Result<()> {
         let progress = LogProgress {
-            commits: self.progress.reach(),
+            commits: self.progress.read_commits(),
             at: self.progress.at(),
             head: self.progress.position(),
             read_until: self.commit_time.min(unix_time()),

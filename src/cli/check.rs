@@ -277,7 +277,9 @@ fn check_columns(report: &mut Report, database: &Database<Db>, rule: &Rule, tabl
 }
 
 fn check_cascades(report: &mut Report, database: &Database<Db>) {
-    if database.source.server.logs_own_cascades() {
+    // A replica logs what its primary sent, and an older primary leaves the cascades out.
+    let server = &database.source.server;
+    if server.logs_own_cascades() && server.is_writable() {
         return;
     }
     let catalog = database.catalog();

@@ -49,6 +49,12 @@ async fn channels(db: &Db) -> Result<Option<Vec<Channel>>> {
     }
 }
 
+/// The filters of a replica's unnamed channel, which MariaDB shows to every account.
+async fn default_channel(db: &Db) -> Result<Channel> {
+    let settings = db.query("SHOW GLOBAL VARIABLES LIKE 'replicate%'").await?;
+    Ok(Channel(settings.iter().map(|row| (text(&row[0]).into(), text(&row[1]).into())).collect()))
+}
+
 /// The databases under `binlog_do_db`, and those under `binlog_ignore_db`.
 async fn binlog_filters(db: &Db) -> Result<[String; 2]> {
     let status = db.query(db.server.log_status()).await?;
@@ -81,7 +87,11 @@ pub async fn problems(db: &Db, tables: &[TableName]) -> Result<Vec<String>> {
                 .into(),
         );
     }
-    let channels = channels.unwrap_or_default();
+    let channels = match channels {
+        Some(channels) => channels,
+        None if is_replica => vec![default_channel(db).await?],
+        None => Vec::new(),
+    };
     let [only, ignored] = binlog_filters(db).await?;
     for table in tables {
         let database = &table.database;

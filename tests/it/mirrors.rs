@@ -191,12 +191,13 @@ fn neighbouring_rules_keep_each_others_keys() {
 }
 
 #[test]
-fn audit_reports_the_rows_that_it_lacks() {
+fn audit_reports_the_rows_that_it_lacks_and_those_that_have_left_it() {
     let shop = Shop::usual();
     let daemon = shop.daemon(&[&mirror("when: {category_id: 10}")]);
     shop.cache.set("product:1", KETTLE);
+    shop.cache.set("product:3", KETTLE);
     let said = exited(1, &daemon.cli(&["audit", "--fix"]));
-    expect_words(&said, &["product:2: it is missing", "1 fresh, 1 stale"]);
+    expect_words(&said, &["product:2: it is missing", "product:3: its row is gone", "1 fresh, 2 stale"]);
     assert_eq!(keys(&shop), numbered("product:", 1..=2));
     exited(0, &daemon.cli(&["audit"]));
 }

@@ -67,6 +67,7 @@ fn a_writable_replica_that_hides_changes_is_refused() {
     let cases = [
         (Flavor::MariaDb, "--skip-log-slave-updates", "log_slave_updates"),
         (Flavor::MySql84, "--replicate-wild-ignore-table=shop.prod%", "filters out shop.product"),
+        (Flavor::MariaDb, "--replicate-wild-ignore-table=shop.prod%", "filters out shop.product"),
     ];
     each(cases, |(flavor, flag, words)| {
         let shop = Shop::alone(flavor, &[]);

@@ -11,7 +11,7 @@ use crate::pipeline::Database;
 use crate::pipeline::ends::Source;
 use crate::rules::{Item, Target, TargetId};
 use crate::value::Cached;
-use crate::value::judge::{self, Fields, Names, Verdict};
+use crate::value::judge::{self, Difference, Fields, Names, Verdict};
 use crate::value::rewrite::{Old, Rewriter};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -166,6 +166,10 @@ impl<S: Source> Database<S> {
                     Judged { verdict, row: Standing::In { table: row.table.name.clone(), unlinked } }
                 }
                 Found::Gone => Judged { verdict: by_row(&model_names, None), row: Standing::Gone },
+                // Only a mirror answers for the keys of rows outside its `when`.
+                Found::Excluded if rule.effect.keeps_every_row() => {
+                    Judged { verdict: Verdict::Stale(Difference::RowIsGone), row: Standing::Gone }
+                }
                 Found::Excluded | Found::Unclear => UNKNOWN,
             };
         }

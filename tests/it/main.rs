@@ -16,6 +16,7 @@ mod docs;
 mod faults;
 mod filters;
 mod harness;
+mod layers;
 mod leases;
 mod log_history;
 mod log_shapes;

@@ -9,7 +9,10 @@ use super::schema::PATIENCE;
 use super::{Db, SqlMode, text};
 use crate::model::{Charset, quote};
 
-/// Has the server convert every short byte sequence of a character set, once.
+/// In EUC-JP, every character of three bytes begins with 0x8F.
+const THREE_BYTE_LEAD: u32 = 0x8F_0000;
+
+/// Builds a character set's table by having the server convert every short byte sequence. The table is then kept.
 pub async fn charset(db: &Db, name: &str) -> Result<Charset> {
     if let Some(known) = Charset::unicode(name).or_else(|| db.charsets.borrow().get(name).cloned()) {
         return Ok(known);
@@ -30,7 +33,7 @@ pub async fn charset(db: &Db, name: &str) -> Result<Charset> {
     };
     let longer = match longest.first().map(|row| text(&row[0])) {
         Some("2" | "4") => pairs(0),
-        Some("3") => pairs(0) + &pairs(0x8F_0000),
+        Some("3") => pairs(0) + &pairs(THREE_BYTE_LEAD),
         _ => String::new(),
     };
     let native = format!("CONVERT(CHAR(n) USING {})", quote(name));

@@ -20,6 +20,10 @@ use crate::telemetry::{Telemetry, unix_time};
 
 /// A clock that seems to be off by less than this many seconds may only show the query's own travel time.
 const SMALLEST_SKEW: f64 = 0.05;
+const TCP_KEEPALIVE: Duration = Duration::from_secs(60);
+/// The driver asks the server for these two settings at each login unless it is given them.
+const MAX_ALLOWED_PACKET: usize = 1 << 30;
+const WAIT_TIMEOUT_SECONDS: usize = 3600;
 
 pub struct Connector {
     pub config: MysqlConfig,
@@ -49,7 +53,7 @@ impl Connector {
         let mut tls = url.ssl_mode != SslMode::Disabled;
         let mut opened = self.open(url, tls, SqlMode::Plain).await;
         let refusal = opened.as_ref().err().and_then(|error| error.downcast_ref());
-        // A handshake that fails is tried again. Only a server that offers no TLS is spoken to without it.
+        // Only a server that offers no TLS is spoken to without it. A failed handshake is an error, and is retried.
         if let Some(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer)) = refusal {
             let cure = "it offers no TLS, which ssl-mode requires; give it a certificate, or use ssl-mode=preferred";
             ensure!(url.ssl_mode == SslMode::Preferred, NeedsPerson(cure.into()));
@@ -100,9 +104,9 @@ impl Connector {
             .pass(Some(&url.endpoint.password))
             .db_name(url.database.as_ref())
             .prefer_socket(false)
-            .tcp_keepalive(Some(Duration::from_secs(60)))
-            .max_allowed_packet(Some(1 << 30))
-            .wait_timeout(Some(3600));
+            .tcp_keepalive(Some(TCP_KEEPALIVE))
+            .max_allowed_packet(Some(MAX_ALLOWED_PACKET))
+            .wait_timeout(Some(WAIT_TIMEOUT_SECONDS));
         let opening = async {
             let mut conn = Conn::new(options).await?;
             let mut server =

@@ -20,11 +20,12 @@ use crate::telemetry::Telemetry;
 
 pub const PATIENCE: Duration = Duration::from_secs(5);
 const MOST_IDLE: usize = 6;
+const TIME_TO_KILL_QUERY: Duration = Duration::from_secs(1);
 
 pub struct Db {
     pub url: MysqlUrl,
     pub server: Server,
-    /// Whether `ssl-mode` came to TLS with this server.
+    /// Whether connections use TLS, which under `ssl-mode=preferred` depends on the server.
     pub tls: bool,
     /// Seconds by which the server's clock is ahead of ours.
     pub skew: f64,
@@ -32,7 +33,7 @@ pub struct Db {
     pub(super) zone: OnceCell<TimeZone>,
     /// By their index in the config, the replicas that the fence is connected to.
     pub(super) replicas: RefCell<HashMap<usize, Rc<Db>>>,
-    /// For each `SqlMode`.
+    /// The connections that are not in use, in one list for each `SqlMode`.
     idle: RefCell<[Vec<Conn>; 2]>,
     pub(super) charsets: RefCell<HashMap<String, Charset>>,
 }
@@ -86,7 +87,7 @@ impl Db {
         &self.connector.telemetry
     }
 
-    /// For when one connection has failed: the others would each take their time to.
+    /// Closes the idle connections. Once one has failed the others are likely dead too, and each would cost a timeout.
     pub fn drop_connections(&self) {
         self.idle.take();
     }
@@ -109,11 +110,11 @@ impl Db {
                 let mut conn = if let Some(conn) = idle { conn } else { self.open(mode).await? };
                 let Ok(result) = timeout(limit, job(&mut conn)).await else {
                     self.drop_connections();
-                    // Or the server would go on with a query that nobody waits for.
+                    // Without a KILL, the server would go on with a query that nobody waits for.
                     let stopping = async {
                         anyhow::Ok(self.open(mode).await?.query_drop(format!("KILL QUERY {}", conn.id())).await?)
                     };
-                    drop(timeout(Duration::from_secs(1), stopping).await);
+                    drop(timeout(TIME_TO_KILL_QUERY, stopping).await);
                     bail!(NoAnswer(format!("within {}", humantime::format_duration(limit))));
                 };
                 match result {

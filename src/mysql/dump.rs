@@ -8,13 +8,21 @@ use tokio::time::timeout;
 
 use super::Db;
 use super::db::PATIENCE;
-use super::wire::{Wire, serialized};
+use super::wire::{COM_QUERY, OK_PACKET, Wire, serialized};
 use crate::model::gtid::{GtidSet, TaggedUuid};
 
 pub const HEARTBEAT: Duration = Duration::from_millis(500);
 
+/// The offset of a binlog file's first event, which follows four magic bytes.
+pub const FIRST_EVENT: u32 = 4;
+/// Tells MariaDB that this replica understands GTID events.
+const MARIA_SLAVE_CAPABILITY_GTID: u8 = 4;
+/// The server ends an older connection with the same id, so ours are far above the ids that people choose.
+const LOWEST_SERVER_ID: u32 = 1 << 31;
+
+/// Where in the log the stream begins.
 #[derive(Clone, Copy)]
-pub enum From<'a> {
+pub enum DumpStart<'a> {
     Offset(&'a str, u32),
     After(&'a GtidSet),
 }
@@ -22,30 +30,32 @@ pub enum From<'a> {
 pub struct Dump(Wire);
 
 impl Dump {
-    pub async fn open(db: &Db, from: From<'_>) -> Result<Self> {
+    pub async fn open(db: &Db, from: DumpStart<'_>) -> Result<Self> {
         timeout(PATIENCE, Self::request(db, from)).await.context("no answer to the replica's login")?
     }
 
-    async fn request(db: &Db, from: From<'_>) -> Result<Self> {
-        const COM_QUERY: char = '\x03';
+    async fn request(db: &Db, from: DumpStart<'_>) -> Result<Self> {
         let mut wire = Wire::connect(db).await?;
-        // 'NONE' says that we know of checksums, and spares the first, made-up event one.
+        // Setting the checksum variable tells the server that we understand checksums. With 'NONE', the rotate event
+        // that it makes up to begin the stream carries none.
         let mut setup = format!(
-            "{COM_QUERY}SET @master_binlog_checksum = 'NONE', @source_binlog_checksum = 'NONE', @mariadb_slave_capability = 4, \
+            "{COM_QUERY}SET @master_binlog_checksum = 'NONE', @source_binlog_checksum = 'NONE', \
+             @mariadb_slave_capability = {MARIA_SLAVE_CAPABILITY_GTID}, \
              @master_heartbeat_period = {0}, @source_heartbeat_period = {0}, net_write_timeout = 600",
             HEARTBEAT.as_nanos()
         );
-        // Far above the ids that people choose, since the server ends an older connection with the same one.
-        let server_id = fastrand::u32(1 << 31..);
+        let server_id = fastrand::u32(LOWEST_SERVER_ID..);
         let request = match from {
-            From::Offset(file, offset) => {
+            DumpStart::Offset(file, offset) => {
                 serialized(&ComBinlogDump::new(server_id).with_filename(file.as_bytes()).with_pos(offset))
             }
-            From::After(gtids) if db.server.is_mariadb => {
+            DumpStart::After(gtids) if db.server.is_mariadb => {
                 setup += &format!(", @slave_connect_state = '{gtids}'");
-                serialized(&ComBinlogDump::new(server_id).with_pos(4))
+                serialized(&ComBinlogDump::new(server_id).with_pos(FIRST_EVENT))
             }
-            From::After(gtids) => serialized(&ComBinlogDumpGtid::new(server_id).with_pos(4).with_sids(sids(gtids)?)),
+            DumpStart::After(gtids) => {
+                serialized(&ComBinlogDumpGtid::new(server_id).with_pos(FIRST_EVENT.into()).with_sids(sids(gtids)?))
+            }
         };
         wire.command(setup.as_bytes()).await?;
         wire.receive().await?;
@@ -57,7 +67,7 @@ impl Dump {
     #[inline]
     pub fn next_event(&mut self) -> Result<Option<&[u8]>> {
         match self.0.next_packet()? {
-            Some([0, event @ ..]) => Ok(Some(event)),
+            Some([OK_PACKET, event @ ..]) => Ok(Some(event)),
             Some(_) => bail!("it ended the stream"),
             None => Ok(None),
         }

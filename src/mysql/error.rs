@@ -26,6 +26,46 @@ const ACCOUNT_LOCKED: u16 = 3118;
 const SECURE_TRANSPORT_REQUIRED: u16 = 3159;
 const ACCOUNT_LOCKED_ON_MARIADB: u16 = 4151;
 
+const ER_CANT_AGGREGATE_2COLLATIONS: u16 = 1267;
+const ER_CANT_AGGREGATE_3COLLATIONS: u16 = 1270;
+const ER_CANT_AGGREGATE_NCOLLATIONS: u16 = 1271;
+const ER_TRUNCATED_WRONG_VALUE: u16 = 1292;
+const ER_INVALID_CHARACTER_STRING: u16 = 1300;
+const ER_WRONG_VALUE: u16 = 1525;
+const ER_CANNOT_CONVERT_STRING: u16 = 3854;
+const ER_IMPOSSIBLE_STRING_CONVERSION: u16 = 3988;
+
+/// The errors for a parameter that its column could never hold: a wrong character set, or no such date.
+pub const IMPOSSIBLE_VALUE: [u16; 8] = [
+    ER_CANT_AGGREGATE_2COLLATIONS,
+    ER_CANT_AGGREGATE_3COLLATIONS,
+    ER_CANT_AGGREGATE_NCOLLATIONS,
+    ER_TRUNCATED_WRONG_VALUE,
+    ER_INVALID_CHARACTER_STRING,
+    ER_WRONG_VALUE,
+    ER_CANNOT_CONVERT_STRING,
+    ER_IMPOSSIBLE_STRING_CONVERSION,
+];
+
+const ER_CON_COUNT_ERROR: u16 = 1040;
+const ER_SERVER_SHUTDOWN: u16 = 1053;
+const ER_TOO_MANY_USER_CONNECTIONS: u16 = 1203;
+const ER_LOCK_DEADLOCK: u16 = 1213;
+const ER_USER_LIMIT_REACHED: u16 = 1226;
+const ER_QUERY_INTERRUPTED: u16 = 1317;
+const ER_MAX_PREPARED_STMT_COUNT_REACHED: u16 = 1461;
+
+/// The errors that come from the server's state at the moment, so that the same statement may run later.
+pub const TRANSIENT: [u16; 7] = [
+    ER_CON_COUNT_ERROR,
+    ER_SERVER_SHUTDOWN,
+    ER_TOO_MANY_USER_CONNECTIONS,
+    ER_LOCK_DEADLOCK,
+    ER_USER_LIMIT_REACHED,
+    ER_QUERY_INTERRUPTED,
+    ER_MAX_PREPARED_STMT_COUNT_REACHED,
+];
+
 /// The error code, if the server refused something.
 pub fn mysql_code(error: &Error) -> Option<u16> {
     error.chain().find_map(|cause| match cause.downcast_ref() {
@@ -93,11 +133,10 @@ mod tests {
 
     #[test]
     fn a_missing_grant_stops_with_its_cure_and_a_busy_server_is_retried() {
-        const TOO_MANY_CONNECTIONS: u16 = 1040;
         assert_eq!(classify(&refusal(PRIVILEGE_NEEDED)), ErrorKind::NeedsPerson);
         assert!(describe(&refusal(PRIVILEGE_NEEDED)).contains("GRANT SELECT"));
-        assert_eq!(classify(&refusal(TOO_MANY_CONNECTIONS)), ErrorKind::Transient);
-        assert!(is_mysql(&refusal(TOO_MANY_CONNECTIONS)));
+        assert_eq!(classify(&refusal(ER_CON_COUNT_ERROR)), ErrorKind::Transient);
+        assert!(is_mysql(&refusal(ER_CON_COUNT_ERROR)));
     }
 
     #[test]

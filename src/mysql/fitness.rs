@@ -16,7 +16,7 @@ use crate::model::{TableName, glob};
 struct Channel(HashMap<String, String>);
 
 impl Channel {
-    /// Takes the field's newer name, and knows the older one too.
+    /// Looks a field up by its newer name, and then by the `master` or `slave` name that older servers give it.
     fn get(&self, name: &str) -> &str {
         let older = name.replace("source", "master").replace("replica_", "slave_");
         self.0.get(name).or_else(|| self.0.get(&older)).map_or("", String::as_str)
@@ -57,8 +57,10 @@ async fn default_channel(db: &Db) -> Result<Channel> {
 
 /// The databases under `binlog_do_db`, and those under `binlog_ignore_db`.
 async fn binlog_filters(db: &Db) -> Result<[String; 2]> {
+    const BINLOG_DO_DB: usize = 2;
+    const BINLOG_IGNORE_DB: usize = 3;
     let status = db.query(db.server.log_status()).await?;
-    Ok([2, 3].map(|column| status.first().map_or("", |row| text(&row[column])).to_owned()))
+    Ok([BINLOG_DO_DB, BINLOG_IGNORE_DB].map(|column| status.first().map_or("", |row| text(&row[column])).to_owned()))
 }
 
 /// The settings under which changes to these tables would be missed.
@@ -110,7 +112,7 @@ pub async fn problems(db: &Db, tables: &[TableName]) -> Result<Vec<String>> {
     Ok(problems.into_iter().collect())
 }
 
-/// No change is missed under another format, but each write sweeps every rule.
+/// Objects to a `binlog_format` other than ROW. No change is missed under one, but each write sweeps every rule.
 pub fn format_problem(db: &Db) -> Option<String> {
     let format = db.server.setting("binlog_format");
     if !matches!(format, "STATEMENT" | "MIXED") {
@@ -147,7 +149,11 @@ pub async fn unrelated(servers: &[Rc<Db>]) -> Result<Option<String>> {
     let mut next = 0;
     while let Some(&known) = related.get(next) {
         for other in std::mem::take(&mut others) {
-            if may_be_related(known, other).await? { &mut related } else { &mut others }.push(other);
+            if may_be_related(known, other).await? {
+                related.push(other);
+            } else {
+                others.push(other);
+            }
         }
         next += 1;
     }

@@ -5,14 +5,13 @@ use anyhow::{Result, anyhow, bail};
 use super::binlog::codes::event_type::ROTATE_EVENT;
 use super::binlog::event::{Header, fingerprint};
 use super::db::PATIENCE;
-use super::dump::{Dump, From};
+use super::dump::{Dump, DumpStart, FIRST_EVENT};
 use super::error::{CANNOT_SEND, mysql_code};
 use super::{Db, text};
 use crate::model::error::{LogLost, NeedsPerson};
 use crate::model::gtid::GtidSet;
 use crate::model::{Anchor, Point, Position};
 
-const FIRST_EVENT: u32 = 4;
 /// A file that is larger than this wasn't begun within the last second, so its first event tells it from others.
 const SHORT_FILE: u64 = 4 << 20;
 
@@ -30,11 +29,13 @@ pub async fn gtids(db: &Db, variable: &str) -> Result<GtidSet> {
 
 /// The position after all that is committed now.
 pub async fn end(db: &Db) -> Result<Position> {
-    // The GTIDs come first, so that none of them lies behind the offset.
-    let gtids = match db.server.is_mariadb {
-        true => Some(gtids(db, "gtid_binlog_pos").await?),
-        false if db.value("SELECT @@GLOBAL.gtid_mode").await? == "ON" => Some(gtids(db, "gtid_executed").await?),
-        false => None,
+    // The GTIDs are read before the offset, so that the set holds no transaction that was logged after it.
+    let gtids = if db.server.is_mariadb {
+        Some(gtids(db, "gtid_binlog_pos").await?)
+    } else if db.value("SELECT @@GLOBAL.gtid_mode").await? == "ON" {
+        Some(gtids(db, "gtid_executed").await?)
+    } else {
+        None
     };
     let (file, offset) = end_point(db).await?;
     Ok(Position { server: db.server.id.clone(), file: file.into(), offset, gtids, ..Position::default() })
@@ -50,7 +51,7 @@ pub async fn anchored_end(db: &Db) -> Result<Position> {
 /// Reads from `offset` to the first event that ends at `until` or later.
 async fn event_reaching(db: &Db, file: &str, offset: u32, until: u64) -> Result<(Anchor, Header)> {
     let reading = async {
-        let mut dump = Dump::open(db, From::Offset(file, offset)).await?;
+        let mut dump = Dump::open(db, DumpStart::Offset(file, offset)).await?;
         loop {
             while let Some(raw) = dump.next_event()? {
                 let header = Header::read(raw)?;
@@ -76,12 +77,12 @@ pub async fn files(db: &Db) -> Result<Vec<(String, u64)>> {
 /// Fails with [`LogLost`] unless this server's log holds everything that was read up to `seen`.
 pub async fn verify(db: &Db, seen: &Position, end: &Position) -> Result<()> {
     if let (Some(ours), Some(theirs)) = (&seen.gtids, &end.gtids) {
-        let has_all = match db.server.is_mariadb {
-            true => ours.is_within_state(&db.value("SELECT @@GLOBAL.gtid_binlog_state").await?),
-            // What the server has logged but not yet committed is ours already, and the anchor vouches for it.
-            false => {
-                theirs.contains(ours) || (seen.server == end.server && seen.anchor.is_some() && seen.file == end.file)
-            }
+        let has_all = if db.server.is_mariadb {
+            ours.is_within_state(&db.value("SELECT @@GLOBAL.gtid_binlog_state").await?)
+        } else {
+            // We may have read a transaction that is logged but not yet in `gtid_executed`. Within one file of one
+            // server, the check of the anchor below is proof enough.
+            theirs.contains(ours) || (seen.server == end.server && seen.anchor.is_some() && seen.file == end.file)
         };
         if !has_all {
             bail!(LogLost(format!("the server lacks some of the transactions that were seen, {ours}")));
@@ -107,12 +108,12 @@ pub async fn verify(db: &Db, seen: &Position, end: &Position) -> Result<()> {
 }
 
 /// Where a stream begins that is to go on from this position.
-pub(super) fn dump_from<'a>(position: &'a Position, end: &Position) -> Result<From<'a>> {
+pub(super) fn dump_from<'a>(position: &'a Position, end: &Position) -> Result<DumpStart<'a>> {
     match &position.gtids {
-        Some(gtids) if end.gtids.is_some() => Ok(From::After(gtids)),
+        Some(gtids) if end.gtids.is_some() => Ok(DumpStart::After(gtids)),
         _ => {
             let offset = position.offset.try_into().map_err(|_| LogLost("no server sends from past 4 GB".into()))?;
-            Ok(From::Offset(&position.file, offset))
+            Ok(DumpStart::Offset(&position.file, offset))
         }
     }
 }

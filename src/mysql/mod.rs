@@ -23,5 +23,5 @@ mod zone;
 
 pub use self::connector::{Connector, SqlMode};
 pub use self::db::{Db, text};
-pub use self::dump::HEARTBEAT;
+pub use self::dump::{FIRST_EVENT, HEARTBEAT};
 pub use self::server::Server;

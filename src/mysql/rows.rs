@@ -5,13 +5,14 @@ use std::rc::Rc;
 use anyhow::{Context, Result};
 
 use super::db::PATIENCE;
-use super::error::mysql_code;
+use super::error::{IMPOSSIBLE_VALUE, mysql_code};
 use super::{Db, SqlMode, text};
 use crate::model::{Column, Kind, Row, Table, Value, quote};
 use crate::pipeline::ends::{BoundSelect, RUNS_PER_QUERY};
 
-/// The errors for a parameter that its column could never hold: a wrong character set, or no such date.
-const IMPOSSIBLE_VALUE: [u16; 8] = [1267, 1270, 1271, 1292, 1300, 1525, 3854, 3988];
+/// How many rows one statement asks for, by a key of one column and by a key of several.
+const VALUES_PER_QUERY: usize = 1024;
+const TUPLES_PER_QUERY: usize = 256;
 
 /// The column as text or a plain integer, so that one reading serves every type.
 pub(super) fn expression(column: &Column) -> String {
@@ -64,7 +65,8 @@ pub(super) struct Selection {
 
 impl Selection {
     pub fn new(table: &Rc<Table>, wanted: &[usize]) -> Self {
-        let (mut places, mut list) = (vec![None; table.columns.len()], Vec::new());
+        let mut places = vec![None; table.columns.len()];
+        let mut list = Vec::new();
         for &column in wanted {
             places[column] = Some(0);
         }
@@ -105,11 +107,12 @@ pub async fn matching(
     tuples: &[&[Value]],
     wanted: &[usize],
 ) -> Result<Vec<Row>> {
-    let (selection, mut rows) = (Selection::new(table, wanted), Vec::new());
+    let selection = Selection::new(table, wanted);
+    let mut rows = Vec::new();
     let distinct = if table.is_unique(key) { "" } else { "DISTINCT" };
     let key: Vec<_> = key.iter().map(|&column| &table.columns[column]).collect();
     db.telemetry().metrics.row_reads.inc_by(tuples.len() as u64);
-    let mut chunks: Vec<_> = tuples.chunks(if key.len() == 1 { 1024 } else { 256 }).collect();
+    let mut chunks: Vec<_> = tuples.chunks(if key.len() == 1 { VALUES_PER_QUERY } else { TUPLES_PER_QUERY }).collect();
     while let Some(chunk) = chunks.pop() {
         // A few sizes, filled up with repeats, keep the number of prepared statements small.
         let size = chunk.len().next_power_of_two();
@@ -124,7 +127,10 @@ pub async fn matching(
         {
             Ok(found) => rows.extend(selection.rows(found)),
             Err(error) if is_impossible_value(&error) => {
-                chunks.extend(chunk.chunks(chunk.len().div_ceil(2)).filter(|_| chunk.len() > 1));
+                // One such value fails the whole statement, so the chunk is halved until that value is alone.
+                if chunk.len() > 1 {
+                    chunks.extend(chunk.chunks(chunk.len().div_ceil(2)));
+                }
             }
             Err(error) => return Err(error),
         }
@@ -143,7 +149,9 @@ pub async fn matching_each(
 ) -> Result<Vec<(usize, Row)>> {
     let selection = Selection::new(table, wanted);
     let key: Vec<_> = key.iter().map(|&column| &table.columns[column]).collect();
-    let (list, name, test) = (&selection.list, table.name.quoted(), equalities(&key));
+    let list = &selection.list;
+    let name = table.name.quoted();
+    let test = equalities(&key);
     let indexes: Vec<_> = (0..tuples.len()).collect();
     let mut chunks: Vec<_> = in_powers_of_two(&indexes).collect();
     let mut rows = Vec::new();
@@ -173,7 +181,8 @@ pub async fn some(db: &Db, table: &Rc<Table>, wanted: &[usize], count: usize) ->
     Ok(selection.rows(db.execute(SqlMode::Plain, &sql, &[], PATIENCE).await?).collect())
 }
 
-/// A rule's SELECT may be costly, so it isn't padded with repeats.
+/// Splits the items into chunks whose sizes are powers of two, to keep the number of prepared statements small. A
+/// rule's SELECT may be costly, so a chunk isn't filled up with repeats instead.
 fn in_powers_of_two<T>(mut items: &[T]) -> impl Iterator<Item = &[T]> {
     std::iter::from_fn(move || items.split_off(..1 << items.len().min(RUNS_PER_QUERY).checked_ilog2()?))
 }
@@ -195,7 +204,8 @@ async fn run(
 
 /// For each tuple, the one cell that the SELECT gives.
 pub async fn cells_of(db: &Db, bound: &BoundSelect<'_>, tuples: &[&[Value]]) -> Result<Vec<Value>> {
-    let (cell, mut cells) = (format!("CONCAT(({}))", sql_of(bound)), Vec::new());
+    let cell = format!("CONCAT(({}))", sql_of(bound));
+    let mut cells = Vec::new();
     for chunk in in_powers_of_two(tuples) {
         let rows = run(db, bound, |count| format!("SELECT {}", vec![&*cell; count].join(", ")), chunk).await?;
         cells.extend(rows.into_iter().next().context("a SELECT of cells gave no row")?);

@@ -157,8 +157,9 @@ async fn read_from_one_database(db: &Db, names: &[TableName]) -> Result<Vec<Rela
             relations.push(Relation::Absent);
             continue;
         };
-        // A gap in their numbers is a column that the account isn't shown.
-        if columns.last().is_some_and(|last| text(&last[7]) != columns.len().to_string()) {
+        // A gap in the columns' ordinal positions means that one of them is hidden from the account.
+        const ORDINAL_POSITION: usize = 7;
+        if columns.last().is_some_and(|last| text(&last[ORDINAL_POSITION]) != columns.len().to_string()) {
             relations.push(Relation::Denied);
             continue;
         }
@@ -198,7 +199,7 @@ async fn column(db: &Db, row: &[Value]) -> Result<Column> {
 fn index(table: &Table, parts: &[Vec<Value>]) -> Option<Index> {
     let mut columns: Vec<_> = parts.iter().map_while(|part| table.find(text(&part[2]))).collect();
     let unique = text(&parts[0][1]) == "0" && columns.len() == parts.len();
-    // All the rows that a SELECT shows have the same row end.
+    // MariaDB adds the row end to a system-versioned table's unique keys, but it is the same in all current rows.
     columns.retain(|&column| Some(column) != table.row_end());
     if columns.is_empty() { None } else { Some(Index { columns, unique }) }
 }

@@ -4,14 +4,11 @@ use anyhow::Result;
 use mysql_async::consts::{ColumnFlags, ColumnType};
 
 use super::Db;
-use super::error::{LOCK_WAIT_TIMEOUT, mysql_code};
+use super::error::{LOCK_WAIT_TIMEOUT, TRANSIENT, mysql_code};
 use crate::model::error::describe;
 use crate::model::{Charset, Column};
 use crate::pipeline::ends::SelectTrial;
 use crate::sql::column_type::{Description, describe_column};
-
-/// Errors that say nothing of the statement: too many connections or statements, a shutdown, a deadlock, a KILL.
-const PASSING: [u16; 7] = [1040, 1053, 1203, 1213, 1226, 1317, 1461];
 
 /// `summarize` is given the columns of the result.
 pub async fn try_select<T>(db: &Db, sql: &str, summarize: impl FnOnce(Vec<Column>) -> T) -> Result<SelectTrial<T>> {
@@ -21,14 +18,15 @@ pub async fn try_select<T>(db: &Db, sql: &str, summarize: impl FnOnce(Vec<Column
     };
     match mysql_code(&error) {
         Some(LOCK_WAIT_TIMEOUT) => Ok(SelectTrial::Locked(error)),
-        Some(code) if !PASSING.contains(&code) => Ok(SelectTrial::Refused(describe(&error))),
+        Some(code) if !TRANSIENT.contains(&code) => Ok(SelectTrial::Refused(describe(&error))),
         _ => Err(error),
     }
 }
 
 fn result_column(column: &mysql_async::Column) -> Column {
     use ColumnType::*;
-    const BINARY: u16 = 63;
+    const BINARY_COLLATION: u16 = 63;
+    const UTF8MB4_BYTES_PER_CHARACTER: u32 = 4;
     let sign = if column.flags().contains(ColumnFlags::UNSIGNED_FLAG) { " unsigned" } else { "" };
     let column_type = match column.column_type() {
         MYSQL_TYPE_TINY | MYSQL_TYPE_SHORT | MYSQL_TYPE_INT24 | MYSQL_TYPE_LONG | MYSQL_TYPE_LONGLONG => {
@@ -41,8 +39,8 @@ fn result_column(column: &mysql_async::Column) -> Column {
         MYSQL_TYPE_DATE => "date".into(),
         MYSQL_TYPE_TIME => format!("time({})", column.decimals()),
         MYSQL_TYPE_DATETIME | MYSQL_TYPE_TIMESTAMP => format!("datetime({})", column.decimals()),
-        _ if column.character_set() == BINARY => format!("varbinary({})", column.column_length()),
-        _ => format!("varchar({})", column.column_length() / 4),
+        _ if column.character_set() == BINARY_COLLATION => format!("varbinary({})", column.column_length()),
+        _ => format!("varchar({})", column.column_length() / UTF8MB4_BYTES_PER_CHARACTER),
     };
     describe_column(
         &Description { name: &column.name_str(), column_type: &column_type, nullable: true, ..Description::default() },

@@ -72,7 +72,7 @@ impl Server {
         self.settings.get(name).map_or("", String::as_str)
     }
 
-    /// Also false for the same server, restarted with other settings or in a way that may have undone commits.
+    /// A server counts as another one after a restart that changed its settings or may have undone commits.
     pub fn is_same_as(&self, other: &Self) -> bool {
         self.id == other.id
             && self.booted == other.booted
@@ -102,10 +102,12 @@ impl Server {
     }
 
     pub fn replica_status(&self) -> &'static str {
-        match self.is_mariadb {
-            true => "SHOW ALL SLAVES STATUS",
-            false if self.version >= [8, 0, 22] => "SHOW REPLICA STATUS",
-            false => "SHOW SLAVE STATUS",
+        if self.is_mariadb {
+            "SHOW ALL SLAVES STATUS"
+        } else if self.version >= [8, 0, 22] {
+            "SHOW REPLICA STATUS"
+        } else {
+            "SHOW SLAVE STATUS"
         }
     }
 

@@ -34,7 +34,8 @@ impl TlsCache {
                 NeedsPerson(format!("can't read a PEM certificate from {}; correct ssl-ca= in the URL", file.display()))
             })
         };
-        let (mode, ca) = (url.ssl_mode, url.ssl_ca.as_ref().map(read).transpose()?);
+        let mode = url.ssl_mode;
+        let ca = url.ssl_ca.as_ref().map(read).transpose()?;
         if let Some(kept) = self.0.borrow().iter().find(|kept| (kept.mode, &kept.ca) == (mode, &ca)).cloned() {
             return Ok(kept);
         }

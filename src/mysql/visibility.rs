@@ -1,12 +1,13 @@
-//! Asks a server how much of the log its clients can see. No answer takes a row lock, or says too much.
+//! Asks a server how much of the log its clients can see. No query takes a row lock, and no answer overstates it.
 
 use anyhow::{Context, Result};
 
 use super::{Db, Server, SqlMode, log, text};
 use crate::model::{Point, ReadCommits, VisibleCommits};
 
-/// `arrived` was read from the log before this call. Without it, every signal is asked for.
-pub async fn of_source(db: &Db, arrived: Option<&ReadCommits>) -> Result<VisibleCommits> {
+/// `read` holds the commits that were read from the log before this call, and only the queries that they need are run.
+/// Without it, the server is asked about commits both with and without GTIDs.
+pub async fn of_source(db: &Db, read: Option<&ReadCommits>) -> Result<VisibleCommits> {
     db.telemetry().metrics.fence_polls.inc();
     if db.server.is_mariadb {
         let status = db.query("SHOW SESSION STATUS LIKE 'Binlog_snapshot_%'").await?;
@@ -17,16 +18,20 @@ pub async fn of_source(db: &Db, arrived: Option<&ReadCommits>) -> Result<Visible
         return Ok(VisibleCommits { gtids: None, point, anonymous: 0 });
     }
     let mut visible = VisibleCommits::default();
-    if arrived.is_none_or(|arrived| !arrived.gtids.is_empty()) {
+    if read.is_none_or(|read| !read.gtids.is_empty()) {
         visible.gtids = Some(log::gtids(db, "gtid_executed").await?);
     }
-    if arrived.is_none_or(|arrived| arrived.anonymous > 0) {
-        let ((file, offset), arrived) = (log::end_point(db).await?, arrived.map_or(0, |arrived| arrived.anonymous));
+    if read.is_none_or(|read| read.anonymous > 0) {
+        let (file, offset) = log::end_point(db).await?;
+        let anonymous = read.map_or(0, |read| read.anonymous);
         match db.value("SHOW GLOBAL STATUS LIKE 'Ongoing_anonymous_transaction_count'").await?.parse()? {
-            0 => (visible.point, visible.anonymous) = (Point::new(&file, offset), arrived),
+            0 => {
+                visible.point = Point::new(&file, offset);
+                visible.anonymous = anonymous;
+            }
             // Commits happen in the order of the log, so only its last transactions can be among those under way.
             ongoing if db.server.setting("binlog_order_commits") == "ON" => {
-                visible.anonymous = arrived.saturating_sub(ongoing)
+                visible.anonymous = anonymous.saturating_sub(ongoing)
             }
             _ => {}
         }
@@ -34,9 +39,9 @@ pub async fn of_source(db: &Db, arrived: Option<&ReadCommits>) -> Result<Visible
     Ok(visible)
 }
 
-pub async fn of_replica(replica: &Db, source: &Server, arrived: Option<&ReadCommits>) -> Result<VisibleCommits> {
+pub async fn of_replica(replica: &Db, source: &Server, read: Option<&ReadCommits>) -> Result<VisibleCommits> {
     if replica.server.id == source.id {
-        return of_source(replica, arrived).await;
+        return of_source(replica, read).await;
     }
     replica.telemetry().metrics.fence_polls.inc();
     if replica.server.is_mariadb && source.is_mariadb {
@@ -50,11 +55,13 @@ pub async fn of_replica(replica: &Db, source: &Server, arrived: Option<&ReadComm
     if !replica.server.is_mariadb {
         visible.gtids = Some(log::gtids(replica, "gtid_executed").await?);
     }
-    if arrived.is_some_and(|arrived| arrived.anonymous > 0) {
+    if read.is_some_and(|read| read.anonymous > 0) {
         let channels = replica.records(SqlMode::Plain, replica.server.replica_status()).await?;
         let point = channels.iter().find_map(|channel| {
             let get = |name: &str| channel.get(name).or_else(|| channel.get(&name.replace("source", "master")));
-            (get("source_server_id")? == source.setting("server_id")).then_some(())?;
+            if get("source_server_id")? != source.setting("server_id") {
+                return None;
+            }
             Some(Point::new(get("relay_source_log_file")?, get("exec_source_log_pos")?.parse().ok()?))
         });
         visible.point = point.context(

@@ -16,7 +16,7 @@ const PATIENCE: Duration = Duration::from_secs(600);
 
 pub struct WalkQuery {
     selection: Selection,
-    /// As they are compared: an ENUM sorts by its number.
+    /// The key's columns. An ENUM or a SET is treated as a number here, since that is how it sorts.
     key: Vec<Column>,
     /// What is selected to know the place again: each column of the key, and then the epoch of each TIMESTAMP in it.
     cursor: Vec<String>,
@@ -75,7 +75,8 @@ impl WalkQuery {
                 let operator = if nth == last { ">" } else { "=" };
                 let epoch = if column.has_inexact_text() { epochs.next() } else { None };
                 match epoch {
-                    // The text of a time in the hour that autumn repeats would lead back to its first pass.
+                    // When the clocks go back, an hour occurs twice, and the server reads its times as the first.
+                    // So the epoch decides, and the rough test on the column lets the server use its index.
                     Some(epoch) if self.is_ambiguous(&cursor[nth]) => {
                         let earlier = format!("{name} > CAST(? AS DATETIME) - INTERVAL 3 HOUR");
                         tests

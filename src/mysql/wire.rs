@@ -21,6 +21,26 @@ const BUFFER: usize = 512 << 10;
 /// A packet of this length is continued in the next.
 const FULL_PACKET: usize = 0xFF_FFFF;
 const LARGEST_EVENT: u32 = 1 << 30;
+/// A packet begins with three bytes of length and one of sequence number.
+const HEADER: usize = 4;
+const NONCE_LENGTH: usize = 20;
+/// The driver lays out its handshake response by the server's version. This one suits every server that we support.
+const HANDSHAKE_VERSION: (u16, u16, u16) = (5, 7, 0);
+
+/// The first byte of a command that runs SQL.
+pub const COM_QUERY: char = '\x03';
+
+// The first byte of a packet from the server says what it is.
+pub const OK_PACKET: u8 = 0x00;
+const AUTH_MORE_DATA: u8 = 0x01;
+const AUTH_SWITCH_REQUEST: u8 = 0xFE;
+const ERR_PACKET: u8 = 0xFF;
+
+// These are the steps of `caching_sha2_password`.
+const REQUEST_PUBLIC_KEY: u8 = 2;
+const FAST_AUTH_SUCCESS: u8 = 3;
+const PERFORM_FULL_AUTHENTICATION: u8 = 4;
+
 const CAPABILITIES: Capability = Capability::CLIENT_PROTOCOL_41
     .union(Capability::CLIENT_LONG_PASSWORD)
     .union(Capability::CLIENT_SECURE_CONNECTION)
@@ -33,7 +53,7 @@ pub struct Wire {
     socket: Box<dyn Socket>,
     buffer: Vec<u8>,
     unread: Range<usize>,
-    /// How many bytes the packet that is cut off needs.
+    /// The size in bytes, as far as it is known, of the packet that has only partly arrived.
     wanted: usize,
     sequence: u8,
     tls: bool,
@@ -62,19 +82,21 @@ impl Wire {
     }
 
     async fn log_in(&mut self, url: &MysqlUrl, greeting: &HandshakePacket<'_>, capabilities: Capability) -> Result<()> {
-        let (user, password) = (url.endpoint.user.as_bytes(), &*url.endpoint.password);
+        let user = url.endpoint.user.as_bytes();
+        let password = &*url.endpoint.password;
         let mut nonce = greeting.nonce();
-        nonce.resize(20, 0);
+        nonce.resize(NONCE_LENGTH, 0);
         let mut plugin = match greeting.auth_plugin() {
             Some(AuthPlugin::CachingSha2Password) => AuthPlugin::CachingSha2Password,
             _ => AuthPlugin::MysqlNativePassword,
         };
         let proof =
             |plugin: &AuthPlugin<'_>, nonce: &[u8]| plugin.gen_data(Some(password), nonce).map(|proof| proof.to_vec());
-        let (first, database) = (proof(&plugin, &nonce), None::<&[u8]>);
+        let first = proof(&plugin, &nonce);
+        let database = None::<&[u8]>;
         let response = HandshakeResponse::new(
             first,
-            (5, 7, 0),
+            HANDSHAKE_VERSION,
             Some(user),
             database,
             Some(plugin.clone()),
@@ -87,10 +109,11 @@ impl Wire {
             let packet = self.receive().await?;
             let mut plain = [password.as_bytes(), &[0]].concat();
             let answer = match (&packet[..], &plugin) {
-                ([0, ..], _) => return Ok(()),
-                ([0xFE, ..], _) => {
+                ([OK_PACKET, ..], _) => return Ok(()),
+                ([AUTH_SWITCH_REQUEST, ..], _) => {
                     let switch: AuthSwitchRequest<'_> = ParseBuf(&packet).parse(())?;
-                    (plugin, nonce) = (switch.auth_plugin().into_owned(), switch.plugin_data().into());
+                    plugin = switch.auth_plugin().into_owned();
+                    nonce = switch.plugin_data().into();
                     match plugin {
                         AuthPlugin::MariadbParsec { .. } => Vec::new(),
                         AuthPlugin::MysqlNativePassword | AuthPlugin::CachingSha2Password | AuthPlugin::Ed25519 => {
@@ -99,20 +122,22 @@ impl Wire {
                         _ => bail!("the server asks for an authentication plugin that isn't supported"),
                     }
                 }
-                ([1, 3], AuthPlugin::CachingSha2Password) => continue,
+                ([AUTH_MORE_DATA, FAST_AUTH_SUCCESS], AuthPlugin::CachingSha2Password) => continue,
                 // The server has no cached proof: it wants the password, under TLS or under its public key.
-                ([1, 4], AuthPlugin::CachingSha2Password) => {
+                ([AUTH_MORE_DATA, PERFORM_FULL_AUTHENTICATION], AuthPlugin::CachingSha2Password) => {
                     if self.tls {
                         plain
                     } else {
-                        vec![2]
+                        vec![REQUEST_PUBLIC_KEY]
                     }
                 }
-                ([1, key @ ..], AuthPlugin::CachingSha2Password) => {
-                    plain.iter_mut().zip(nonce.iter().cycle()).for_each(|(byte, mask)| *byte ^= mask);
+                ([AUTH_MORE_DATA, key @ ..], AuthPlugin::CachingSha2Password) => {
+                    for (byte, mask) in plain.iter_mut().zip(nonce.iter().cycle()) {
+                        *byte ^= mask;
+                    }
                     mysql_common::crypto::encrypt(&plain, key)
                 }
-                ([1, salt @ ..] | salt, _) => {
+                ([AUTH_MORE_DATA, salt @ ..] | salt, _) => {
                     plugin.read_add_data(salt).context("the login took an unknown turn")?;
                     proof(&plugin, &nonce).unwrap_or_default()
                 }
@@ -145,11 +170,14 @@ impl Wire {
     /// The next packet, if all of it has arrived. One that holds an error is that error.
     #[inline]
     pub fn next_packet(&mut self) -> Result<Option<&[u8]>> {
-        let (start, mut end, mut parts) = (self.unread.start, self.unread.start, 0);
+        let start = self.unread.start;
+        let mut end = start;
+        let mut parts = 0;
         loop {
-            let header = self.buffer[..self.unread.end].get(end..end + 4);
+            let header = self.buffer[..self.unread.end].get(end..end + HEADER);
             let length = header.map_or(0, |header| u32::from_le_bytes([header[0], header[1], header[2], 0]) as usize);
-            (end, parts) = (end + 4 + length, parts + 1);
+            end += HEADER + length;
+            parts += 1;
             if end > self.unread.end {
                 self.wanted = end - start;
                 return Ok(None);
@@ -159,12 +187,13 @@ impl Wire {
             }
         }
         self.unread.start = end;
+        // The parts of a long packet are moved together, over the headers between them.
         for part in 1..parts {
-            let from = start + part * (4 + FULL_PACKET) + 4;
-            self.buffer.copy_within(from..end.min(from + FULL_PACKET), from - 4 * part);
+            let from = start + part * (HEADER + FULL_PACKET) + HEADER;
+            self.buffer.copy_within(from..end.min(from + FULL_PACKET), from - HEADER * part);
         }
-        match &self.buffer[start + 4..end - 4 * (parts - 1)] {
-            packet @ [0xFF, ..] => Err(refusal(packet)),
+        match &self.buffer[start + HEADER..end - HEADER * (parts - 1)] {
+            packet @ [ERR_PACKET, ..] => Err(refusal(packet)),
             packet => Ok(Some(packet)),
         }
     }
@@ -184,9 +213,12 @@ impl Wire {
         ensure!(read > 0, "it closed the connection");
         while read > 0 {
             self.unread.end += read;
-            // TLS gives one record at a time.
-            let more = self.tls.then(|| self.socket.read(&mut self.buffer[self.unread.end..]).now_or_never());
-            read = more.flatten().and_then(Result::ok).unwrap_or(0);
+            if !self.tls {
+                break;
+            }
+            // TLS gives one record at a time, so the others that have arrived are read too, without waiting.
+            let more = self.socket.read(&mut self.buffer[self.unread.end..]).now_or_never();
+            read = more.and_then(Result::ok).unwrap_or(0);
         }
         Ok(self.unread.end - before)
     }
@@ -200,6 +232,7 @@ pub fn serialized(packet: &impl MySerialize) -> Vec<u8> {
 
 #[cold]
 fn refusal(packet: &[u8]) -> anyhow::Error {
+    // An error that is sent before the handshake has no SQL state, which begins with `#` after the code.
     let capabilities = if packet.get(3) == Some(&b'#') { CAPABILITIES } else { Capability::empty() };
     match ParseBuf(packet).parse(capabilities) {
         Ok(ErrPacket::Error(refusal)) => mysql_async::Error::from(refusal).into(),

@@ -128,15 +128,20 @@ impl Redis {
 
     async fn run_all(&self, commands: Vec<(usize, Cmd)>) -> Result<()> {
         // A key that is no hash has no field to remove.
-        let mut replies = self.run(commands).await?.into_iter().filter(|reply| refusal(reply) != Some("WRONGTYPE"));
-        replies.try_for_each(|reply| self.accepted(reply).map(drop))
+        let replies = self.run(commands).await?.into_iter().filter(|reply| refusal(reply) != Some("WRONGTYPE"));
+        for reply in replies {
+            self.accepted(reply)?;
+        }
+        Ok(())
     }
 
     fn cached(&self, reply: Value) -> Result<Cached> {
+        if refusal(&reply) == Some("WRONGTYPE") {
+            return Ok(Cached::Other);
+        }
         let bytes = |value| if let Value::BulkString(bytes) = value { bytes } else { Vec::new() };
         let parts: Vec<_> = match reply {
             Value::BulkString(text) => return Ok(Cached::Text(text)),
-            _ if refusal(&reply) == Some("WRONGTYPE") => return Ok(Cached::Other),
             Value::Map(pairs) => pairs.into_iter().flat_map(|(name, value)| [bytes(name), bytes(value)]).collect(),
             Value::Array(parts) => parts.into_iter().map(bytes).collect(),
             other => self.accepted(other).map(|_| Vec::new())?,

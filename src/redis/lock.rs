@@ -22,7 +22,8 @@ impl Lock<'_> {
         matches!(reply, Value::BulkString(holder) if holder == token.as_bytes())
     }
 
-    /// Takes or renews the lock, and says until when it holds. `predecessor` is known to have ended.
+    /// Takes or renews the lock, and says until when it holds. It is also taken from `predecessor`, a daemon that is
+    /// known to have ended.
     pub async fn acquire(&self, predecessor: Option<&str>) -> Result<Option<Instant>> {
         let key = self.key.as_bytes();
         let millis = LIFETIME.as_millis() as u64;
@@ -31,7 +32,7 @@ impl Lock<'_> {
         loop {
             let asked = Instant::now();
             let step = match self.cache.accepted(holder)? {
-                // A full Redis still allows this.
+                // A Redis that is out of memory refuses SET, but still allows PEXPIRE.
                 holder if Self::is(&holder, self.token) => command("PEXPIRE", key).arg(millis).take(),
                 holder if predecessor.is_some_and(|token| Self::is(&holder, token)) => set("XX"),
                 Value::Nil => set("NX"),
@@ -40,7 +41,7 @@ impl Lock<'_> {
             // The lock may have run out, or changed hands, since it was read.
             let reply;
             [reply, holder] = self.cache.run_on(&self.key, [step, command("GET", key)]).await?;
-            // Where nobody can take the lock, everybody leads.
+            // A full Redis lets no daemon take the lock. Each then acts as the leader, so that keys are still cleared.
             if refusal(&reply) == Some("OOM") {
                 return Ok(Some(asked + LIFETIME));
             }

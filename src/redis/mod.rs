@@ -32,6 +32,10 @@ use self::topology::{Address, Layout};
 pub use self::tracking::Inbox;
 use crate::pipeline::retry::Retry;
 
+/// The lifetime of a key that is written only for the sake of the write.
+const SCRATCH_KEY_MILLIS: u64 = 1000;
+const MOST_REDIRECTIONS: usize = 20;
+
 pub struct Redis {
     locator: Rc<Locator>,
     pub primaries: Vec<Node>,
@@ -42,25 +46,25 @@ pub struct Redis {
     /// Nodes that are taking in their first slot.
     newcomers: RefCell<BTreeMap<Address, Rc<Node>>>,
     inbox: Arc<Inbox>,
-    /// For each primary.
+    /// What is known of each primary's replicas.
     replicas: Vec<Replicas>,
 }
 
 impl Redis {
     pub async fn connect(locator: &Rc<Locator>) -> Result<Self> {
-        let (Layout { primaries, slots }, inbox) = (locator.layout().await?, Arc::<Inbox>::default());
+        let Layout { primaries, slots } = locator.layout().await?;
+        let inbox = Arc::<Inbox>::default();
         let primaries =
             try_join_all(primaries.iter().map(|address| Node::connect(&locator.login, address, Some(inbox.clone()))))
                 .await?;
         try_join_all(primaries.iter().map(Node::identify)).await?;
-        let (moves, newcomers) = Default::default();
         Ok(Self {
             locator: locator.clone(),
             replicas: primaries.iter().map(|_| Replicas::default()).collect(),
             primaries,
             slots: slots.into(),
-            moves,
-            newcomers,
+            moves: Cell::default(),
+            newcomers: RefCell::default(),
             inbox,
         })
     }
@@ -84,11 +88,13 @@ impl Redis {
     /// Fails if a new connection to the configured address finds other data than ours do. The old server may well
     /// stay up after a name or a virtual address has been moved.
     pub async fn follow_address(&self) -> Result<()> {
-        let has_moved = match self.is_cluster() {
-            _ if self.locator.has_sentinels() => false,
-            true => self.locator.leads_away_from(&self.primaries).await,
-            // An address that can't be written to is no better place to go.
-            false => self.is_another_server().await.unwrap_or(false),
+        let has_moved = if self.locator.has_sentinels() {
+            false
+        } else if self.is_cluster() {
+            self.locator.leads_away_from(&self.primaries).await
+        } else {
+            // If the new connection fails, the one that still works is kept.
+            self.is_another_server().await.unwrap_or(false)
         };
         ensure!(!has_moved, self.primaries[0].failure(anyhow!("the address leads to another server now")));
         Ok(())
@@ -103,7 +109,8 @@ impl Redis {
         }
         // Several proxies can stand in front of the same data, so it takes a write to tell.
         let key = format!("unstale:probe:{:x}", fastrand::u64(..));
-        if found.try_call::<()>(redis::cmd("SET").arg(&key).arg("").arg("PX").arg(1000)).await?.is_none() {
+        if found.try_call::<()>(redis::cmd("SET").arg(&key).arg("").arg("PX").arg(SCRATCH_KEY_MILLIS)).await?.is_none()
+        {
             return Ok(process.is_some() && ours.process().is_some());
         }
         Ok(ours.call::<u64>(redis::cmd("UNLINK").arg(&key)).await? == 0)
@@ -111,16 +118,21 @@ impl Redis {
 
     /// Fails if the primaries are no longer the ones that we are connected to.
     pub async fn follow_topology(&self) -> Result<()> {
-        let layout = match self.is_cluster() {
-            true => self.locator.cluster_layout(&self.primaries[fastrand::usize(..self.primaries.len())]).await?,
-            false if self.locator.has_sentinels() => self.locator.layout().await.ok(),
-            false => None,
+        let layout = if self.is_cluster() {
+            self.locator.cluster_layout(&self.primaries[fastrand::usize(..self.primaries.len())]).await?
+        } else if self.locator.has_sentinels() {
+            self.locator.layout().await.ok()
+        } else {
+            None
         };
         if let Some(Layout { primaries, slots }) = layout {
             if !primaries.iter().eq(self.primaries.iter().map(|node| &node.address)) {
                 return Err(self.primaries[0].failure(anyhow!("the primaries have changed")));
             }
-            self.moves.set(self.moves.get() + u64::from(self.slots.replace(slots) != *self.slots.borrow()));
+            let old_slots = self.slots.replace(slots);
+            if old_slots != *self.slots.borrow() {
+                self.moves.set(self.moves.get() + 1);
+            }
         }
         Ok(())
     }
@@ -139,7 +151,9 @@ impl Redis {
         let mut redirected = Vec::new();
         for ((indexes, pipeline), answers) in groups.iter().zip(answers) {
             for ((&index, command), answer) in indexes.iter().zip(pipeline.cmd_iter()).zip(answers) {
-                redirected.extend(redirection(&answer).map(|to| (index, command, to)));
+                if let Some(to) = redirection(&answer) {
+                    redirected.push((index, command, to));
+                }
                 replies[index] = answer;
             }
         }
@@ -147,7 +161,7 @@ impl Redis {
         for attempt in 0.. {
             if redirected.is_empty() {
                 break;
-            } else if !self.is_cluster() || attempt == 20 {
+            } else if !self.is_cluster() || attempt == MOST_REDIRECTIONS {
                 return Err(self.primaries[0]
                     .failure(anyhow!("it keeps redirecting; if it is a cluster, allow the user CLUSTER SLOTS")));
             } else if attempt > 1 {
@@ -156,7 +170,9 @@ impl Redis {
             self.follow_topology().await?;
             let answers = try_join_all(redirected.iter().map(|(_, command, to)| self.ask(to, command))).await?;
             for ((index, command, _), answer) in std::mem::take(&mut redirected).into_iter().zip(answers) {
-                redirected.extend(redirection(&answer).map(|to| (index, command, to)));
+                if let Some(to) = redirection(&answer) {
+                    redirected.push((index, command, to));
+                }
                 replies[index] = answer;
             }
         }
@@ -202,7 +218,10 @@ pub fn refusal(reply: &Value) -> Option<&str> {
 
 fn redirection(reply: &Value) -> Option<Address> {
     let Value::ServerError(error) = reply else { return None };
-    let (host, port) =
-        matches!(error.code(), "MOVED" | "ASK").then_some(error.details()?)?.split_once(' ')?.1.rsplit_once(':')?;
+    if !matches!(error.code(), "MOVED" | "ASK") {
+        return None;
+    }
+    let (_slot, address) = error.details()?.split_once(' ')?;
+    let (host, port) = address.rsplit_once(':')?;
     Some((host.into(), port.parse().ok()?))
 }

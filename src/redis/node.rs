@@ -27,7 +27,7 @@ pub struct Node {
     process: RefCell<Option<String>>,
     can_compare: Cell<bool>,
     can_transact: Cell<bool>,
-    /// The node's clock in milliseconds, no later than at this instant.
+    /// A reading of the node's clock in milliseconds, and the instant at which that reading arrived.
     clock: Cell<Option<(u64, Instant)>>,
 }
 
@@ -69,7 +69,8 @@ impl Node {
             return Ok(Vec::new());
         }
         let sending = async {
-            let (sent, mut connection) = (Instant::now(), self.connection.commands.clone());
+            let sent = Instant::now();
+            let mut connection = self.connection.commands.clone();
             let mut replies = std::pin::pin!(connection.send_packed_commands(pipeline, 0, pipeline.len()));
             // A slow link that still answers earlier commands is not a dead one.
             let deadline = || sent.max(self.last_reply.get()) + SILENCE;
@@ -93,7 +94,8 @@ impl Node {
 
     pub async fn call<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
         let reply = self.send(redis::pipe().add_command(command.clone())).await?.remove(0);
-        (|| anyhow::Ok(T::from_redis_value(reply.extract_error()?)?))().map_err(|error| self.failure(error))
+        let reply = reply.extract_error().map_err(|error| self.failure(error))?;
+        T::from_redis_value(reply).map_err(|error| self.failure(error))
     }
 
     /// `None` where the server, a proxy or an ACL doesn't allow the command.
@@ -141,7 +143,7 @@ impl Node {
         Ok(())
     }
 
-    /// An instant by the node's own clock, erring early.
+    /// Converts an instant to milliseconds on the node's clock. The result may be early, but is never late.
     pub(super) fn time_of(&self, instant: Instant) -> Option<u64> {
         let (time, read_at) = self.clock.get()?;
         Some(

@@ -9,14 +9,14 @@ use anyhow::Result;
 use futures_util::future::try_join_all;
 
 use super::topology::Address;
-use super::{Node, Redis};
+use super::{Node, Redis, SCRATCH_KEY_MILLIS};
 
 const WAIT_MILLIS: u64 = 100;
 
 /// What is kept about one primary's replicas.
 #[derive(Default)]
 pub struct Replicas {
-    /// A replica whose link breaks drops off its primary's list, and goes on serving what it has.
+    /// The replicas that have been seen. One whose link breaks drops off its primary's list, but still serves reads.
     seen: RefCell<BTreeSet<Address>>,
     /// WAIT blocks its connection, so it can't share the one that deletes.
     waiting_connection: RefCell<Option<Rc<Node>>>,
@@ -85,7 +85,7 @@ impl Redis {
             },
         };
         let mut pipeline = redis::pipe();
-        pipeline.cmd("SET").arg(self.key_on(primary, "unstale:sync")).arg("").arg("PX").arg(1000);
+        pipeline.cmd("SET").arg(self.key_on(primary, "unstale:sync")).arg("").arg("PX").arg(SCRATCH_KEY_MILLIS);
         pipeline.cmd("WAIT").arg(replicas).arg(WAIT_MILLIS);
         if node.send(&pipeline).await.is_ok() {
             kept.replace(Some(node));

@@ -11,12 +11,16 @@ use crate::pipeline::ends::{KEYS_PER_STEP, Scanning};
 impl Redis {
     /// About this many keys, which a scan gives in no order.
     pub async fn sample(&self, count: usize) -> Result<Vec<Vec<u8>>> {
-        let (mut sample, share) = (std::collections::BTreeSet::new(), count / self.primaries.len());
+        let mut sample = std::collections::BTreeSet::new();
+        let share = count / self.primaries.len();
         let mut limit = share;
         let collect = async |keys| {
             sample.extend(keys);
             let has_room = sample.len() < limit;
-            limit += if has_room { 0 } else { share };
+            if !has_room {
+                // The scan goes on with the next primary, which gets a share of its own.
+                limit += share;
+            }
             Ok(has_room)
         };
         self.scan(b"", collect).await?;
@@ -26,11 +30,11 @@ impl Redis {
     /// How often slots have moved, and those that each primary is handing over now.
     async fn migrations(&self) -> Result<(u64, Vec<Vec<String>>)> {
         let mut leaving = Vec::new();
-        for node in self.primaries.iter().filter(|_| self.is_cluster()) {
-            let nodes: String = node.try_call(redis::cmd("CLUSTER").arg("NODES")).await?.unwrap_or_default();
-            leaving.push(nodes.split_whitespace().filter(|word| word.contains("->-")).map(str::to_owned).collect());
-        }
         if self.is_cluster() {
+            for node in &self.primaries {
+                let nodes: String = node.try_call(redis::cmd("CLUSTER").arg("NODES")).await?.unwrap_or_default();
+                leaving.push(nodes.split_whitespace().filter(|word| word.contains("->-")).map(str::to_owned).collect());
+            }
             self.follow_topology().await?;
         }
         Ok((self.moves.get(), leaving))
@@ -38,20 +42,23 @@ impl Redis {
 
     /// The type of a key, and whether it expires.
     pub async fn natures(&self, keys: &[&[u8]]) -> Result<Vec<(String, bool)>> {
+        const NO_EXPIRY: i64 = -1;
         let replies = self
             .run(keys.iter().flat_map(|key| ["TYPE", "PTTL"].map(|name| (self.owner(key), command(name, key)))))
             .await?;
-        let nature =
-            |pair: &[redis::Value]| Ok((String::from_redis_value_ref(&pair[0])?, pair[1] != redis::Value::Int(-1)));
+        let nature = |pair: &[redis::Value]| {
+            Ok((String::from_redis_value_ref(&pair[0])?, pair[1] != redis::Value::Int(NO_EXPIRY)))
+        };
         replies.chunks(2).map(nature).collect()
     }
 }
 
 impl Scanning for Redis {
     async fn scan(&self, prefix: &[u8], mut visit: impl AsyncFnMut(Vec<Vec<u8>>) -> Result<bool>) -> Result<()> {
-        let (pattern, mut before) = (glob::starting_with(prefix), self.migrations().await?);
+        let pattern = glob::starting_with(prefix);
+        let mut before = self.migrations().await?;
         loop {
-            // Keys move from these to the others, so a key is found on one side or the other.
+            // Primaries that are handing slots over are scanned first, so a key that moves is found before or after.
             let exporters = self.primaries.iter().zip(&before.1).filter(|(_, slots)| !slots.is_empty());
             let mut is_whole = true;
             for node in exporters.map(|(node, _)| node).chain(&self.primaries) {

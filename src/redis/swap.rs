@@ -14,7 +14,7 @@ use crate::value::spec::Expiry;
 
 const SOURCE: &str = include_str!("swap.lua");
 static SCRIPT: LazyLock<redis::Script> = LazyLock::new(|| redis::Script::new(SOURCE));
-/// About half a millisecond of Redis's time.
+/// A script blocks Redis while it runs, and this many keys take it about half a millisecond.
 const KEYS_PER_CALL: usize = 128;
 
 impl Redis {
@@ -24,12 +24,17 @@ impl Redis {
         deadline: Option<Instant>,
         when_full: bool,
     ) -> Result<Vec<Outcome>> {
-        // Strings need no script where SET can compare. That costs Redis a quarter, and isn't reported to the guard.
-        let needs_no_script = |write: &Swap<'_>| match (write.old, write.new) {
-            _ if write.key.field.is_some() => false,
-            (Cached::Absent, Cached::Text(_)) => true,
-            (Cached::Text(_), Cached::Text(_)) => self.primaries.iter().all(Node::can_compare),
-            _ => false,
+        // Strings need no script where SET can compare. A SET takes Redis a quarter of the script's time, and isn't
+        // reported to the guard.
+        let needs_no_script = |write: &Swap<'_>| {
+            if write.key.field.is_some() {
+                return false;
+            }
+            match (write.old, write.new) {
+                (Cached::Absent, Cached::Text(_)) => true,
+                (Cached::Text(_), Cached::Text(_)) => self.primaries.iter().all(Node::can_compare),
+                _ => false,
+            }
         };
         if !when_full && !writes.is_empty() && writes.iter().all(needs_no_script) {
             let node = &self.primaries[0];
@@ -95,7 +100,7 @@ fn set(write: &Swap<'_>) -> Cmd {
 fn outcome_of_set(reply: Value) -> Outcome {
     match reply {
         Value::Nil => Outcome::Changed,
-        _ if refusal(&reply) == Some("WRONGTYPE") => Outcome::Changed,
+        Value::ServerError(error) if error.code() == "WRONGTYPE" => Outcome::Changed,
         Value::ServerError(error) => Outcome::Refused(error.to_string()),
         _ => Outcome::Written,
     }
@@ -148,8 +153,12 @@ fn changed_fields(old: &Cached, new: &[Vec<u8>]) -> Vec<Vec<u8>> {
 fn call(writes: &[Swap<'_>], has_script: bool, deadline: Option<u64>, when_full: bool) -> Cmd {
     let bytes = writes.iter().map(|write| write.key.key.len() + write.old.size() + write.new.size() + 32).sum();
     let mut call = Cmd::with_capacity(4 + 7 * writes.len(), bytes);
-    if has_script { call.arg("EVALSHA").arg(SCRIPT.get_hash()) } else { call.arg("EVAL").arg(SOURCE) }
-        .arg(writes.len());
+    if has_script {
+        call.arg("EVALSHA").arg(SCRIPT.get_hash());
+    } else {
+        call.arg("EVAL").arg(SOURCE);
+    }
+    call.arg(writes.len());
     for write in writes {
         call.arg(write.key.key);
     }

@@ -18,10 +18,12 @@ use crate::model::error::{NeedsPerson, needs_person};
 
 pub type Address = (String, u16);
 const SLOTS: usize = 16_384;
+const SENTINEL_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Layout {
-    /// Sorted.
+    /// They are sorted, so that two layouts can be compared.
     pub primaries: Vec<Address>,
+    /// For each slot of a cluster, the index of its primary.
     pub slots: Option<Vec<u16>>,
 }
 
@@ -134,16 +136,14 @@ impl Locator {
             anyhow::Ok((state.get("config-epoch").and_then(|epoch| epoch.parse::<u64>().ok()), primary))
         };
         let patiently = async |(url, kept): (&RedisUrl, _)| {
-            let answer = tokio::time::timeout(Duration::from_secs(1), ask(url, kept)).await;
+            let answer = tokio::time::timeout(SENTINEL_PATIENCE, ask(url, kept)).await;
             answer.map_err(|_| failure(&address(url), anyhow!("no answer")))?
         };
         let answers = join_all(config.urls.iter().zip(&self.sentinels).map(patiently)).await;
-        let best = answers.into_iter().max_by_key(|answer| {
-            answer
-                .as_ref()
-                .map(|found| found.0)
-                .map_err(needs_person)
-                .map_or_else(|urgent| (None, urgent), |epoch| (Some(epoch), false))
+        // Any answer beats any error, and an error that needs a person says more than one that may pass.
+        let best = answers.into_iter().max_by_key(|answer| match answer {
+            Ok((epoch, _)) => (Some(*epoch), false),
+            Err(error) => (None, needs_person(error)),
         });
         Ok(best.context("no sentinels")??.1)
     }

@@ -14,22 +14,23 @@ use crate::pipeline::ends::{Reports, Tracking};
 
 /// Redis tests each write against every prefix.
 const MOST_PREFIXES: usize = 16;
+const LONGEST_PREFIX: usize = 64;
 
 #[derive(Default)]
 pub struct Inbox {
-    state: Mutex<State>,
+    state: Mutex<InboxState>,
     changed: Notify,
 }
 
 #[derive(Default)]
-struct State {
+struct InboxState {
     reports: Reports,
     has_listener: bool,
     is_disconnected: bool,
 }
 
 impl Inbox {
-    fn state(&self) -> std::sync::MutexGuard<'_, State> {
+    fn state(&self) -> std::sync::MutexGuard<'_, InboxState> {
         self.state.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
     }
 
@@ -60,7 +61,7 @@ impl Inbox {
         }
     }
 
-    /// After a connection that was never used.
+    /// Forgets the disconnection of a login that failed, so that it isn't taken for that of the connection in use.
     pub(super) fn reopen(&self) {
         self.state().is_disconnected = false;
     }
@@ -104,7 +105,7 @@ impl Tracking for Redis {
     }
 }
 
-/// A few prefixes that cover all of these and don't overlap, which Redis refuses.
+/// A few prefixes that cover all of these. They don't overlap, since Redis refuses prefixes that do.
 fn covering<'a>(prefixes: &[&'a [u8]]) -> Vec<&'a [u8]> {
     let cut_to = |length: usize| {
         let sorted: BTreeSet<_> = prefixes.iter().map(|prefix| &prefix[..length.min(prefix.len())]).collect();
@@ -112,7 +113,7 @@ fn covering<'a>(prefixes: &[&'a [u8]]) -> Vec<&'a [u8]> {
         cut.dedup_by(|later, earlier| later.starts_with(earlier));
         cut
     };
-    (2..=64).rev().map(cut_to).find(|cut| cut.len() <= MOST_PREFIXES).unwrap_or_else(|| cut_to(1))
+    (2..=LONGEST_PREFIX).rev().map(cut_to).find(|cut| cut.len() <= MOST_PREFIXES).unwrap_or_else(|| cut_to(1))
 }
 
 #[cfg(test)]

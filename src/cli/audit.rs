@@ -1,4 +1,4 @@
-//! `unstale audit`: the guard's judge over every cached key. A key is stale only if it still is a moment later.
+//! `unstale audit`: compares every cached key with its row. A key counts as stale only if it still is a moment later.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -21,10 +21,13 @@ use crate::template::printable;
 use crate::value::judge::{Difference, Verdict};
 use crate::value::{Cached, fingerprint};
 
-/// Long enough for a running daemon to clear what has just changed.
+/// The pause before a second look, in which a running daemon can clear what has just changed.
 const SETTLING: Duration = Duration::from_millis(300);
 const MOST_SUSPECTS: usize = 50_000;
 const BATCH: usize = 1000;
+const BATCHES_QUEUED: usize = 2;
+const BATCHES_AT_ONCE: usize = 3;
+const MOST_CHARACTERS_SHOWN: usize = 200;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  unstale audit --sample 10000\n  unstale audit --fix --rule product")]
@@ -46,7 +49,7 @@ pub struct Options {
 }
 
 pub fn describe_difference(difference: &Difference, values: bool) -> String {
-    let shown = |text: &str| printable(text.chars().take(200).collect::<String>().as_bytes());
+    let shown = |text: &str| printable(text.chars().take(MOST_CHARACTERS_SHOWN).collect::<String>().as_bytes());
     match difference {
         Difference::Field { name, cached, row } if values => {
             format!("{} is {} in the cache and {} in the row", shown(name), shown(cached), shown(row))
@@ -70,7 +73,7 @@ struct Audit<'a> {
     actions: &'a Actions<Db, Redis>,
     options: &'a Options,
     counts: [Cell<u64>; 3],
-    /// With the fingerprint of each one's value.
+    /// The keys that looked stale once, and a fingerprint of each one's name and value at that time.
     suspects: RefCell<(Items, HashSet<u64>)>,
 }
 
@@ -78,10 +81,11 @@ pub async fn run(options: Options) -> Result<bool> {
     let actions = with_cache(options.config.database(&options.rules).await?).await?;
     let audit =
         Audit { actions: &actions, options: &options, counts: Default::default(), suspects: RefCell::default() };
-    let (sender, mut receiver) = mpsc::channel(2);
+    let (sender, mut receiver) = mpsc::channel(BATCHES_QUEUED);
     let judging = async {
         let batches = stream::poll_fn(|context| receiver.poll_recv(context));
-        let mut judged = std::pin::pin!(batches.map(|batch| audit.judge(batch, None)).buffer_unordered(3));
+        let mut judged =
+            std::pin::pin!(batches.map(|batch| audit.judge(batch, None)).buffer_unordered(BATCHES_AT_ONCE));
         while judged.try_next().await?.is_some() {
             if audit.suspects.borrow().0.len() >= MOST_SUSPECTS {
                 audit.recheck().await?;
@@ -125,8 +129,8 @@ impl Audit<'_> {
         let mut pace = Pace::new(database.config.sweep.rate);
         let mut room = self.options.sample.unwrap_or(usize::MAX);
         let mut suspects = Items::default();
-        for job in database.backfills_of(rule) {
-            let mut chunks = std::pin::pin!(database.chunks(&job, None));
+        for backfill in database.backfills_of(rule) {
+            let mut chunks = std::pin::pin!(database.chunks(&backfill, None));
             while room > 0
                 && let Some(chunk) = chunks.try_next().await?
             {
@@ -175,7 +179,8 @@ impl Audit<'_> {
         Ok(())
     }
 
-    /// The values of rows. Of a key that only fits a template's text, nothing says that it ever had one.
+    /// Reads the keys that are known to cache a row. One that merely fits a template's free text may never have had
+    /// a row, so it is counted as unknown.
     async fn read_rows<'a>(&self, items: &[Item<'a>]) -> Result<Vec<(Item<'a>, Cached)>> {
         let database = &self.actions.database;
         let present = self.actions.cache.read_present(items).await?;
@@ -201,9 +206,11 @@ impl Audit<'_> {
         self.judge(suspects, Some(&values)).await
     }
 
-    /// `suspected` is given for the second look.
+    /// On the first look, stale keys only become suspects. On the second, `suspected` holds their fingerprints.
     async fn judge(&self, batch: Items, suspected: Option<&HashSet<u64>>) -> Result<()> {
-        let (actions, plan, items) = (self.actions, &*self.actions.plan, batch.iter().collect::<Vec<_>>());
+        let actions = self.actions;
+        let plan = &*actions.plan;
+        let items: Vec<_> = batch.iter().collect();
         for chunk in actions.cache.in_reads(&items) {
             let present = self.read_rows(chunk).await?;
             let judged = actions.database.judge(&present, false).await?;
@@ -219,7 +226,7 @@ impl Audit<'_> {
                     }
                     Verdict::Stale(Difference::RowIsGone)
                         if actions.belong_to_others(plan.target(item.origin.target), &[*item]).await? == [true] => {}
-                    // A key that is being rewritten trails its row at any one look.
+                    // A busy key can lag behind its row at both looks, so it is stale only if its value is unchanged.
                     Verdict::Stale(difference) if suspected.is_some_and(|values| values.contains(&identity())) => {
                         say(format_args!(
                             "{}: {}",

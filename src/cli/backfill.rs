@@ -21,15 +21,19 @@ use crate::redis::Redis;
 use crate::rules::{Reason, Work};
 
 const MOST_ROWS_PER_CHUNK: usize = 4096;
-/// Saving it waits behind the writes that are under way.
+/// Under `--rate`, chunks are kept this small so that the load is even.
+const CHUNKS_PER_SECOND: usize = 20;
+const ESTIMATE_PATIENCE: Duration = Duration::from_secs(60);
+/// Progress isn't saved after every chunk, since each save has to wait behind the writes that are under way.
 const PROGRESS_EVERY: Duration = Duration::from_millis(200);
 const PROGRESS_LIFETIME: Duration = Duration::from_secs(7 * 86_400);
 
 /// The table that was under way, and the key of its last finished row.
 type SavedCursor = (String, Vec<Value>);
 
-fn jobs(options: &Options, database: &Database<Db>) -> Result<Vec<TableBackfill>> {
-    let (written, catalog) = (options.table.as_deref().unwrap_or_default(), database.catalog());
+fn backfills(options: &Options, database: &Database<Db>) -> Result<Vec<TableBackfill>> {
+    let written = options.table.as_deref().unwrap_or_default();
+    let catalog = database.catalog();
     let pattern = TableName::parse(written)
         .ok_or_else(|| NeedsPerson(format!("`{written}` names no database; write it as DATABASE.TABLE")))?;
     let pattern = catalog.normal(pattern);
@@ -41,8 +45,8 @@ fn jobs(options: &Options, database: &Database<Db>) -> Result<Vec<TableBackfill>
     let tables: Vec<Rc<Table>> =
         names.into_iter().filter_map(|name| catalog.entry(name)?.relation.table().cloned()).collect();
     ensure!(!tables.is_empty(), NeedsPerson(format!("no rule covers a table {written}; add one, or correct --table")));
-    // Small chunks keep a low rate even.
-    let most_rows = options.rate.map_or(usize::MAX, |rate| rate as usize / 20).clamp(1, MOST_ROWS_PER_CHUNK);
+    let most_rows =
+        options.rate.map_or(usize::MAX, |rate| rate as usize / CHUNKS_PER_SECOND).clamp(1, MOST_ROWS_PER_CHUNK);
     tables
         .into_iter()
         .map(|table| {
@@ -53,15 +57,15 @@ fn jobs(options: &Options, database: &Database<Db>) -> Result<Vec<TableBackfill>
 
 pub async fn run(options: &Options) -> Result<bool> {
     let database = options.config.database(&options.rules).await?;
-    let jobs = jobs(options, &database)?;
+    let backfills = backfills(options, &database)?;
     if !options.dry_run.dry_run {
-        return fill(options, &with_cache(database).await?, &jobs).await;
+        return fill(options, &with_cache(database).await?, &backfills).await;
     }
-    for job in &jobs {
-        let mut chunks = std::pin::pin!(database.chunks(job, None));
+    for backfill in &backfills {
+        let mut chunks = std::pin::pin!(database.chunks(backfill, None));
         while let Some(chunk) = chunks.try_next().await? {
             let mut work = Work::default();
-            for rule in &job.rules {
+            for rule in &backfill.rules {
                 database.work_for(rule, &chunk.rows, &mut work);
             }
             options.dry_run.print(&database, &work).await?;
@@ -70,21 +74,25 @@ pub async fn run(options: &Options) -> Result<bool> {
     Ok(true)
 }
 
-async fn progress_bar(database: &Database<Db>, jobs: &[TableBackfill]) -> Result<ProgressBar> {
+async fn progress_bar(database: &Database<Db>, backfills: &[TableBackfill]) -> Result<ProgressBar> {
     let bar = ProgressBar::new(0)
         .with_style(ProgressStyle::with_template("{wide_bar} {human_pos} of about {human_len} rows, {eta} left")?);
-    for name in jobs.iter().map(|job| &job.walk.table.name).filter(|_| !bar.is_hidden()) {
+    if bar.is_hidden() {
+        return Ok(bar);
+    }
+    for backfill in backfills {
+        let name = &backfill.walk.table.name;
         let sql = "SELECT TABLE_ROWS FROM information_schema.TABLES WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ?";
         let rows = database
             .source
-            .execute(SqlMode::Plain, sql, &[(&name.database).into(), (&name.table).into()], Duration::from_secs(60))
+            .execute(SqlMode::Plain, sql, &[(&name.database).into(), (&name.table).into()], ESTIMATE_PATIENCE)
             .await?;
         bar.inc_length(rows.first().and_then(|row| text(&row[0]).parse().ok()).unwrap_or(0));
     }
     Ok(bar)
 }
 
-async fn fill(options: &Options, actions: &Actions<Db, Redis>, jobs: &[TableBackfill]) -> Result<bool> {
+async fn fill(options: &Options, actions: &Actions<Db, Redis>, backfills: &[TableBackfill]) -> Result<bool> {
     let mut interrupted = std::pin::pin!(crate::daemon::termination()?.fuse());
     let identity = format!(
         "{:?}",
@@ -96,24 +104,28 @@ async fn fill(options: &Options, actions: &Actions<Db, Redis>, jobs: &[TableBack
     };
     let saved: Option<Vec<u8>> = redis::from_redis_value(on_key(redis::cmd("GET").arg(&key).take()).await?)?;
     let mut resumed: Option<SavedCursor> =
-        saved.filter(|_| !options.restart).and_then(|saved| serde_json::from_slice(&saved).ok());
-    let first = jobs
+        if options.restart { None } else { saved.and_then(|saved| serde_json::from_slice(&saved).ok()) };
+    let first = backfills
         .iter()
-        .position(|job| resumed.as_ref().is_some_and(|(table, _)| *table == job.walk.table.name.to_string()));
+        .position(|backfill| resumed.as_ref().is_some_and(|(table, _)| *table == backfill.walk.table.name.to_string()));
 
-    let (mut left, mut pace, mut stopped, mut rows) = (Work::default(), options.rate.map(Pace::new), false, 0);
+    let mut left = Work::default();
+    let mut pace = options.rate.map(Pace::new);
+    let mut stopped = false;
+    let mut rows = 0;
     if first.is_some() {
         tracing::info!("going on with an interrupted backfill; --restart begins anew");
-        // The patterns of the rows that were done are cleared only at the end.
-        let patterns = jobs
+        // Patterns are cleared only at the end, so those of the interrupted run were lost, and a sweep stands in.
+        let patterns = backfills
             .iter()
-            .flat_map(|job| &job.rules)
+            .flat_map(|backfill| &backfill.rules)
             .flat_map(|rule| actions.plan.targets_of(rule))
             .filter(|target| target.is_pattern());
         left.sweeps.add_all(patterns.map(|target| target.id), Reason::Overflow);
     }
-    let (bar, mut saved_at) = (progress_bar(&actions.database, &jobs[first.unwrap_or(0)..]).await?, Instant::now());
-    for job in &jobs[first.unwrap_or(0)..] {
+    let bar = progress_bar(&actions.database, &backfills[first.unwrap_or(0)..]).await?;
+    let mut saved_at = Instant::now();
+    for backfill in &backfills[first.unwrap_or(0)..] {
         let done = async |chunk: &Chunk| {
             rows += chunk.rows.len();
             bar.inc(chunk.rows.len() as u64);
@@ -122,16 +134,16 @@ async fn fill(options: &Options, actions: &Actions<Db, Redis>, jobs: &[TableBack
             }
             stopped |= (&mut interrupted).now_or_never().is_some();
             if stopped || saved_at.elapsed() > PROGRESS_EVERY {
-                let progress = serde_json::to_vec(&(job.walk.table.name.to_string(), &chunk.cursor))?;
+                let progress = serde_json::to_vec(&(backfill.walk.table.name.to_string(), &chunk.cursor))?;
                 on_key(redis::cmd("SET").arg(&key).arg(progress).arg("EX").arg(PROGRESS_LIFETIME.as_secs()).take())
                     .await?;
                 saved_at = Instant::now();
             }
             Ok(!stopped)
         };
-        let after = resumed.take().filter(|_| first.is_some()).map(|(_, cursor)| cursor);
-        let filled = actions.backfill(job, after, &mut left, &|_, _| (), done).await;
-        filled.with_context(|| format!("the backfill of {} stopped after {rows} rows", job.walk.table.name))?;
+        let after = if first.is_some() { resumed.take().map(|(_, cursor)| cursor) } else { None };
+        let filled = actions.backfill(backfill, after, &mut left, &|_, _| (), done).await;
+        filled.with_context(|| format!("the backfill of {} stopped after {rows} rows", backfill.walk.table.name))?;
         if stopped {
             bar.abandon();
             bail!("interrupted after {rows} rows; run the same command again to go on");

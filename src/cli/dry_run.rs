@@ -49,7 +49,7 @@ impl Options {
         super::check_log_is_complete(&database, true).await?;
         let from = log::end(&database.source).await?;
         let monitor = Monitor::new(&database.plan, &database.telemetry);
-        // The real daemon may have the port.
+        // A failure to listen is ignored, since the real daemon may have the port.
         drop(crate::http::serve(database.config.http.address()?, monitor.clone()).await);
         monitor.state.set_phase(State::Following);
         tracing::info!(%from, "following, and only printing");
@@ -70,7 +70,8 @@ impl Options {
     }
 
     fn print_known(&self, database: &Database<Db>, work: &Work) -> Result<()> {
-        let (catalog, mut out) = (database.catalog(), Vec::new());
+        let catalog = database.catalog();
+        let mut out = Vec::new();
         let mut print = |item: Item<'_>, event: &str, action: &str| {
             let rule = &database.plan.target(item.origin.target).rule;
             let table = item.origin.table.map_or(&rule.tables[0], |id| &catalog.names()[id as usize]).to_string();

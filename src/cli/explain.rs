@@ -29,16 +29,19 @@ pub struct Options {
 }
 
 pub async fn run(options: Options) -> Result<bool> {
-    let (actions, key) = (with_cache(options.config.database(&[]).await?).await?, options.key.as_bytes());
+    let actions = with_cache(options.config.database(&[]).await?).await?;
+    let key = options.key.as_bytes();
     let owners: Vec<_> = actions.database.catalog().owners(key).iter().map(|target| target.id).collect();
     if owners.is_empty() {
-        let why = match actions.plan.candidates(key).next() {
-            _ if actions.plan.is_protected(key) => "it is protected, and is never touched".into(),
-            Some(near) => format!(
+        let why = if actions.plan.is_protected(key) {
+            "it is protected, and is never touched".into()
+        } else if let Some(near) = actions.plan.candidates(key).next() {
+            format!(
                 "no rule covers it; it starts like `{}` of rule {}, but doesn't fit that template's columns",
                 near.template.text, near.rule.name
-            ),
-            None => "no rule covers it".into(),
+            )
+        } else {
+            "no rule covers it".into()
         };
         say(format_args!("{}: {why}", printable(key)))?;
     }
@@ -74,18 +77,18 @@ async fn explain(actions: &Actions<Db, Redis>, target: &Target, name: &[u8], val
         .iter()
         .zip(known)
         .map(|(column, value)| format!("{column} = {}", printable(&value.unwrap_or_default())));
-    let (tests, tables) = (
-        tests.collect::<Vec<_>>().join(" and "),
-        target.rule.tables.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
-    );
+    let tests = tests.collect::<Vec<_>>().join(" and ");
+    let tables = target.rule.tables.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
     say(match &judged.row {
         Standing::In { table, .. } => format!("row:   {table} where {tests}"),
         Standing::Gone => format!("row:   none in {tables} where {tests}"),
         Standing::Unread if tests.is_empty() => format!("row:   the key doesn't lead back to one row of {tables}"),
         Standing::Unread => format!("row:   whatever in {tables} gives {tests}"),
     })?;
+    if cached == Cached::Absent {
+        return say("value: not cached");
+    }
     say(match &judged.verdict {
-        _ if cached == Cached::Absent => "value: not cached".into(),
         Verdict::Fresh { .. } => "value: fresh".into(),
         Verdict::Stale(difference) => format!("value: stale: {}", describe_difference(difference, values)),
         Verdict::Unknown => "value: unknown: it can't be compared with a row, field by field".into(),

@@ -10,7 +10,7 @@ use crate::config::{Span, Text};
 use crate::model::error::{ErrorKind, classify, describe};
 use crate::model::gtid::GtidSet;
 use crate::model::{Point, Position};
-use crate::mysql::{Db, log};
+use crate::mysql::{Db, FIRST_EVENT, log};
 use crate::pipeline::ends::{LogRange, Until};
 use crate::pipeline::{Database, Pipeline};
 use crate::telemetry::metrics::RuleMetrics;
@@ -70,7 +70,7 @@ impl FromStr for Place {
         let offset = || {
             let (file, offset) =
                 text.rsplit_once(':').filter(|(file, _)| Point::new(file, 0).file > 0 && file.contains('.'))?;
-            Some(Self::Offset(file.into(), offset.parse::<u64>().ok()?.max(4)))
+            Some(Self::Offset(file.into(), offset.parse::<u64>().ok()?.max(FIRST_EVENT.into())))
         };
         time.or_else(gtids)
             .or_else(offset)

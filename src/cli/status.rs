@@ -12,7 +12,11 @@ use super::{ConfigFile, say};
 use crate::config::Config;
 use crate::http::status::Status;
 
+/// The status is fetched twice, this far apart, to work out the rows per second.
 const RATE_OVER: Duration = Duration::from_millis(500);
+const PATIENCE: Duration = Duration::from_secs(5);
+const MOST_BODY_BYTES: usize = 64 << 20;
+const ERRORS_SHOWN: usize = 5;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  unstale status\n  unstale status --json | jq .lag_seconds")]
@@ -30,7 +34,7 @@ async fn fetch(address: SocketAddr) -> Result<Bytes> {
     tokio::spawn(connection);
     let request =
         hyper::Request::get("/status").header(hyper::header::HOST, address.to_string()).body(Empty::<Bytes>::new())?;
-    let body = Limited::new(client.send_request(request).await?.into_body(), 64 << 20).collect().await;
+    let body = Limited::new(client.send_request(request).await?.into_body(), MOST_BODY_BYTES).collect().await;
     Ok(body.map_err(anyhow::Error::from_boxed)?.to_bytes())
 }
 
@@ -41,7 +45,7 @@ pub async fn run(options: Options) -> Result<()> {
     }
     let ask = async || {
         let fetching = async {
-            let body = tokio::time::timeout(Duration::from_secs(5), fetch(address)).await??;
+            let body = tokio::time::timeout(PATIENCE, fetch(address)).await??;
             anyhow::Ok((serde_json::from_slice::<Status>(&body)?, body))
         };
         fetching.await.with_context(|| {
@@ -55,8 +59,8 @@ pub async fn run(options: Options) -> Result<()> {
     tokio::time::sleep(RATE_OVER).await;
     let (status, _) = ask().await?;
     let Status { version, state, lag_seconds, source, cache, position, checkpoint_age_seconds, guard, .. } = &status;
-    let (state, uptime) =
-        (format!("{state:?}").to_lowercase(), humantime::format_duration(Duration::from_secs(status.uptime_seconds)));
+    let state = format!("{state:?}").to_lowercase();
+    let uptime = humantime::format_duration(Duration::from_secs(status.uptime_seconds));
     say(format_args!("unstale {version}: {state}{}, up {uptime}", if status.leader { ", the leader" } else { "" }))?;
     say(format_args!("lag         {lag_seconds:.3} s\nsource      {source}, at {position}\ncache       {cache}"))?;
     say(format_args!(
@@ -68,7 +72,7 @@ pub async fn run(options: Options) -> Result<()> {
         guard.keys,
         if guard.tracking { "on" } else { "off" }
     ))?;
-    let width = status.rules.iter().map(|rule| rule.name.chars().count()).fold(4, usize::max);
+    let width = status.rules.iter().map(|rule| rule.name.chars().count()).fold("rule".len(), usize::max);
     let row = |name: &str, cells: [String; 6]| {
         say(format_args!("{name:width$}{}", cells.map(|cell| format!(" {cell:>12}")).concat()))
     };
@@ -81,7 +85,9 @@ pub async fn run(options: Options) -> Result<()> {
             &rule.name,
             [rate, rule.rows, rule.keys, rule.refreshes, rule.races_caught, rule.sweeps].map(|count| count.to_string()),
         )?;
-        rule.broken.iter().try_for_each(|why| say(format_args!("  broken: {why}")))?;
+        if let Some(why) = &rule.broken {
+            say(format_args!("  broken: {why}"))?;
+        }
         if rule.spared.count > 0 {
             say(format_args!(
                 "  spares {} keys that are no rows: {}",
@@ -96,9 +102,8 @@ pub async fn run(options: Options) -> Result<()> {
             sweep.rule, sweep.reason, sweep.scanned, sweep.removed
         ))?;
     }
-    status
-        .errors
-        .iter()
-        .take(5)
-        .try_for_each(|error| say(format_args!("{} {} error: {}", error.at, error.kind, error.message)))
+    for error in status.errors.iter().take(ERRORS_SHOWN) {
+        say(format_args!("{} {} error: {}", error.at, error.kind, error.message))?;
+    }
+    Ok(())
 }

@@ -19,28 +19,33 @@ pub fn skeleton(key: &[u8]) -> (Vec<String>, Vec<String>) {
         Regex::new(&format!(r"^(?:([^0-9]*[_.#=/{{])?({uuid}|[0-9]+)(\}}?))$")).expect("a valid regex")
     });
     let key = String::from_utf8_lossy(key);
-    let (mut literals, mut placeholders, segments) =
-        (vec![String::new()], Vec::new(), key.split(':').collect::<Vec<_>>());
+    let mut literals = vec![String::new()];
+    let mut placeholders = Vec::new();
+    let segments: Vec<_> = key.split(':').collect();
     for (nth, segment) in segments.iter().enumerate() {
         let parts = VARIABLE
             .captures(segment)
             .map(|found| [1, 2, 3].map(|group| found.get(group).map_or("", |part| part.as_str())));
         let is_last_chance = nth > 0 && nth + 1 == segments.len() && placeholders.is_empty();
         let literal = literals.last_mut().expect("never empty");
-        *literal += if nth > 0 { ":" } else { "" };
-        match parts.or(is_last_chance.then_some(["", segment, ""])) {
-            Some([before, placeholder, after]) => {
-                *literal += before;
-                placeholders.push(placeholder.to_owned());
-                literals.push(after.into());
-            }
-            None => *literal += segment,
+        if nth > 0 {
+            literal.push(':');
+        }
+        if let Some([before, placeholder, after]) = parts {
+            *literal += before;
+            placeholders.push(placeholder.to_owned());
+            literals.push(after.into());
+        } else if is_last_chance {
+            placeholders.push(segment.to_string());
+            literals.push(String::new());
+        } else {
+            *literal += segment;
         }
     }
     (literals, placeholders)
 }
 
-/// The largest first. Numbers and text stay apart, since `product:flash-sale` is not one of `product:1`.
+/// The largest group comes first. Numbers and text stay apart, since `product:flash-sale` is no row like `product:1`.
 pub fn groups(keys: Vec<Vec<u8>>) -> Vec<Group> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for key in keys.into_iter().filter(|key| !key.starts_with(b"unstale:")) {

@@ -41,19 +41,19 @@ pub struct Guess {
 
 #[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Evidence {
-    /// Keys with at least two fields, and most of all, that agree with their row.
+    /// The number of keys in which at least two fields, and more than half of all, agree with the row.
     agreeing: usize,
+    /// The number of fields that agree, over all keys.
     fields: usize,
-    /// Keys that have a row, in a table that they name.
+    /// The number of keys that have a row in a table whose name appears in the key.
     named: usize,
     with_row: usize,
 }
 
 pub fn families(tables: &[Rc<Table>]) -> Vec<Family> {
     let stem = |name: &str| {
-        Some(name.trim_end_matches(|c: char| c.is_ascii_digit()))
-            .filter(|stem| *stem != name)
-            .map_or(name.into(), |stem| format!("{stem}*"))
+        let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+        if stem == name { name.to_owned() } else { format!("{stem}*") }
     };
     let mut alike = BTreeMap::<_, Vec<_>>::new();
     for table in tables {
@@ -87,13 +87,9 @@ pub async fn guess(db: &Db, cache: &Redis, families: &[Family], group: Group) ->
     let tried: Vec<_> = group.keys.iter().step_by(group.keys.len().div_ceil(KEYS_TRIED)).collect();
     let natures = cache.natures(&tried.iter().map(|(key, _)| &key[..]).collect::<Vec<_>>()).await?;
     let values = cache.read(&tried.iter().map(|(key, _)| CacheKey::plain(key)).collect::<Vec<_>>()).await?;
-    let (words, placeholders): (_, Vec<Vec<Value>>) = (
-        words(&group),
-        tried
-            .iter()
-            .map(|(_, placeholders)| placeholders.iter().map(|placeholder| Some(placeholder.clone().into())).collect())
-            .collect(),
-    );
+    let words = words(&group);
+    let placeholders: Vec<Vec<Value>> =
+        tried.iter().map(|(_, texts)| texts.iter().map(|text| Some(text.clone().into())).collect()).collect();
 
     let promise = |family: &Family| {
         (
@@ -104,8 +100,12 @@ pub async fn guess(db: &Db, cache: &Redis, families: &[Family], group: Group) ->
     let mut likely: Vec<_> =
         families.iter().map(|family| (promise(family), family)).filter(|(promise, _)| *promise > (0, false)).collect();
     likely.sort_by_key(|(promise, _)| std::cmp::Reverse(*promise));
+    // No rule is proposed for keys that have no fixed prefix.
+    if group.literals[0].is_empty() {
+        likely.clear();
+    }
     let mut found = Vec::new();
-    for ((_, is_named), family) in likely.into_iter().take(FAMILIES_TRIED).filter(|_| !group.literals[0].is_empty()) {
+    for ((_, is_named), family) in likely.into_iter().take(FAMILIES_TRIED) {
         let mut keys: Vec<_> = family.tables[0]
             .indexes
             .iter()
@@ -120,43 +120,9 @@ pub async fn guess(db: &Db, cache: &Redis, families: &[Family], group: Group) ->
     found.retain(|(evidence, ..)| evidence.agreeing + evidence.named > 0);
     found.sort_by(|a, b| b.0.cmp(&a.0));
 
-    let is_number = |value: &Cached| matches!(value, Cached::Text(text) if str::from_utf8(text).is_ok_and(|text| text.parse::<f64>().is_ok()));
-    let is_absence = |value: &&Cached| {
-        matches!(value, Cached::Absent)
-            || matches!(value, Cached::Text(text) if matches!(&text[..], b"" | b"{}" | b"null"))
-    };
-    let telling = values.iter().filter(|value| !is_absence(value)).count();
-    let by_name = NOT_A_CACHE.iter().find(|(_, telltales)| words.iter().any(|word| telltales.contains(&&**word)));
-    let doubt =
-        match (&found[..], natures.iter().find(|(kind, _)| !matches!(&**kind, "string" | "hash" | "none")), by_name) {
-            (_, Some((kind, _)), _) => Some(format!(
-                "each is a {}, which may be the only copy of its data",
-                kind.replace("zset", "sorted set")
-            )),
-            (_, _, Some((what, _))) => Some(format!("they are named like {what}, which may be the only true copy")),
-            _ if values.iter().any(is_number) => {
-                Some("they hold plain numbers; a counter can equal a column and still be the only true copy".into())
-            }
-            ([], ..) => Some("no table matches them".into()),
-            ([(best, ..), ..], ..) if best.agreeing == 0 => {
-                Some("their values can't be compared with the rows, so only the name points to this table".into())
-            }
-            ([(best, ..), ..], ..)
-                if best.with_row < telling && !placeholders[0].iter().flatten().flatten().all(u8::is_ascii_digit) =>
-            {
-                Some("some of them have no row, and a sweep would take those too".into())
-            }
-            ([(best, ..), ..], ..) if 2 * best.agreeing <= telling => {
-                Some("many of their values don't agree with the rows".into())
-            }
-            ([(best, first, _), (next, second, _), ..], ..) if best == next && first.name != second.name => {
-                Some(format!("{} matches them just as well", second.name))
-            }
-            _ if natures.iter().any(|(_, expires)| !expires) => {
-                Some("they have no TTL, so the application may not expect them to go".into())
-            }
-            _ => None,
-        };
+    let doubt = doubt_about_data(&natures, &words, &values)
+        .or_else(|| doubt_about_table(&found, &values, &placeholders[0]))
+        .or_else(|| doubt_about_expiry(&natures));
     let rule = found.first().map(|(_, family, key)| {
         let escaped = |literal: &String| literal.replace('{', "{{").replace('}', "}}");
         let rest = key
@@ -166,6 +132,64 @@ pub async fn guess(db: &Db, cache: &Redis, families: &[Family], group: Group) ->
         (family.name.clone(), escaped(&group.literals[0]) + &rest.collect::<String>())
     });
     Ok(Guess { glob: group.literals.join("*"), count: group.keys.len(), rule, doubt })
+}
+
+/// Says why the keys may be the only copy of their data, and no cache of rows.
+fn doubt_about_data(natures: &[(String, bool)], words: &[String], values: &[Cached]) -> Option<String> {
+    if let Some((kind, _)) = natures.iter().find(|(kind, _)| !matches!(&**kind, "string" | "hash" | "none")) {
+        return Some(format!(
+            "each is a {}, which may be the only copy of its data",
+            kind.replace("zset", "sorted set")
+        ));
+    }
+    let by_name = NOT_A_CACHE.iter().find(|(_, telltales)| words.iter().any(|word| telltales.contains(&&**word)));
+    if let Some((what, _)) = by_name {
+        return Some(format!("they are named like {what}, which may be the only true copy"));
+    }
+    let is_number = |value: &Cached| match value {
+        Cached::Text(text) => str::from_utf8(text).is_ok_and(|text| text.parse::<f64>().is_ok()),
+        _ => false,
+    };
+    if values.iter().any(is_number) {
+        return Some("they hold plain numbers; a counter can equal a column and still be the only true copy".into());
+    }
+    None
+}
+
+/// Says why the first table in `found`, which matches best, may be the wrong one. `example` holds one key's values.
+fn doubt_about_table(
+    found: &[(Evidence, &Family, Vec<usize>)],
+    values: &[Cached],
+    example: &[Value],
+) -> Option<String> {
+    let Some((best, family, _)) = found.first() else { return Some("no table matches them".into()) };
+    let is_absence = |value: &&Cached| {
+        matches!(value, Cached::Absent)
+            || matches!(value, Cached::Text(text) if matches!(&text[..], b"" | b"{}" | b"null"))
+    };
+    let telling = values.iter().filter(|value| !is_absence(value)).count();
+    let is_numeric = example.iter().flatten().flatten().all(u8::is_ascii_digit);
+    if best.agreeing == 0 {
+        Some("their values can't be compared with the rows, so only the name points to this table".into())
+    } else if best.with_row < telling && !is_numeric {
+        Some("some of them have no row, and a sweep would take those too".into())
+    } else if 2 * best.agreeing <= telling {
+        Some("many of their values don't agree with the rows".into())
+    } else if let Some((next, second, _)) = found.get(1)
+        && best == next
+        && family.name != second.name
+    {
+        Some(format!("{} matches them just as well", second.name))
+    } else {
+        None
+    }
+}
+
+fn doubt_about_expiry(natures: &[(String, bool)]) -> Option<String> {
+    if natures.iter().all(|(_, expires)| *expires) {
+        return None;
+    }
+    Some("they have no TTL, so the application may not expect them to go".into())
 }
 
 async fn weigh(

@@ -43,10 +43,8 @@ fn quoted(text: &str) -> String {
 fn without_password(written: &str, user: &str, password: &str, variable: &str) -> Result<String, NeedsPerson> {
     let written = crate::config::expand(written, str::to_owned).map_err(NeedsPerson)?;
     let (scheme, rest) = written.trim().split_once("://").unwrap_or_default();
-    let (user, address) = (
-        percent_encoding::utf8_percent_encode(user, percent_encoding::NON_ALPHANUMERIC),
-        rest.rsplit('@').next().unwrap_or_default(),
-    );
+    let user = percent_encoding::utf8_percent_encode(user, percent_encoding::NON_ALPHANUMERIC);
+    let address = rest.rsplit('@').next().unwrap_or_default();
     let login = match (user.to_string().replace("%5F", "_").replace("%2D", "-"), password) {
         (user, "") if user.is_empty() => user,
         (user, "") => format!("{user}:@"),
@@ -60,7 +58,7 @@ fn refuse(option: &str, why: String) -> ! {
 }
 
 pub async fn run(options: Options) -> Result<()> {
-    // Parsed here, since clap would quote a faulty URL with its password.
+    // The URLs are parsed here, since clap would quote a faulty URL with its password.
     let mysql: MysqlUrl = options.mysql.parse().unwrap_or_else(|why| refuse("--mysql", why));
     let redis: RedisUrl = options.redis.parse().unwrap_or_else(|why| refuse("--redis", why));
     let source = MysqlConfig {
@@ -72,7 +70,8 @@ pub async fn run(options: Options) -> Result<()> {
     let db = Connector::new(&source, &Telemetry::new()).connect(&mysql).await?;
     let cache = Redis::connect(&Locator::new(&RedisConfig { url: List(vec![redis.clone()]), sentinel: None })).await?;
     let tables = schema::all_tables(&db, MOST_TABLES).await?;
-    let (families, mut guesses) = (learn::families(&tables), Vec::new());
+    let families = learn::families(&tables);
+    let mut guesses = Vec::new();
     for group in group::groups(cache.sample(KEYS_SAMPLED).await?).into_iter().take(MOST_GROUPS) {
         guesses.push(learn::guess(&db, &cache, &families, group).await?);
     }

@@ -1,0 +1,126 @@
+//! Checks each rule against its tables, and tries it on a few of their rows.
+
+use anyhow::Result;
+
+use super::Report;
+use crate::model::{Change, Kind, Table};
+use crate::mysql::{Db, rows};
+use crate::pipeline::Database;
+use crate::pipeline::ends::{BoundSelect, RowQueries};
+use crate::rules::catalog::follow::Route;
+use crate::rules::changes::sweeping_cascades;
+use crate::rules::{Items, Rule, Scope, Work};
+use crate::template::printable;
+
+/// A rule may cover many shards, of which this many are searched for one that has rows.
+const TABLES_TRIED: usize = 64;
+const ROWS_SAMPLED: usize = 100;
+const LOOKUPS_TRIED: usize = 8;
+
+pub(super) async fn check_rule(report: &mut Report, database: &Database<Db>, rule: &Rule) -> Result<()> {
+    let mut problems = database.catalog().problems(rule);
+    problems.extend(database.catalog().typos(rule));
+    problems.extend(database.catalog().hidden_view_in_lookup(rule));
+    for problem in &problems {
+        report.problem(format_args!("rule {}: {problem}", rule.name));
+    }
+    if !problems.is_empty() {
+        return Ok(());
+    }
+    let tables: Vec<_> = database.catalog().tables_of(rule).cloned().collect();
+    let Some(model) = tables.first() else {
+        report.note("warning", format_args!("rule {}: no table matches {} yet", rule.name, rule.tables[0]));
+        return Ok(());
+    };
+    check_columns(report, database, rule, model);
+    for followed in database.catalog().followed(rule).iter().filter(|followed| matches!(followed.route, Route::Unknown))
+    {
+        report.note("warning", format_args!(
+            "rule {}: changes to {} sweep it, since nothing in its SQL ties that table to a key; join the table by `=`",
+            rule.name, followed.table
+        ));
+    }
+    let mut sample = Vec::new();
+    for table in tables.iter().take(TABLES_TRIED) {
+        sample = database.source.any_rows(table, &database.columns_for(rule, table), ROWS_SAMPLED).await?;
+        if !sample.is_empty() {
+            break;
+        }
+    }
+    let mut work = Work::default();
+    database.work_for(rule, &sample, &mut work);
+    let lookups: Items = work.lookups.iter().take(LOOKUPS_TRIED).collect();
+    let collect = async |found: Work| {
+        work.append(&found);
+        Ok(())
+    };
+    database.look_up(&lookups, collect).await?;
+    for target in database.plan.targets_of(rule) {
+        let example = work
+            .deletes
+            .iter()
+            .chain(work.refreshes.iter())
+            .chain(work.patterns.iter())
+            .find(|item| item.origin.target == target.id);
+        let example =
+            example.map_or("no row gives a key yet".into(), |item| format!("for example {}", printable(item.name)));
+        report.note("ok", format_args!("rule {}: {}, {example}", rule.name, target.template.text));
+    }
+    if let Some(select) = rule.lookup.as_ref().or(rule.effect.query()) {
+        let columns = model.find_all(&select.parameters).unwrap_or_default();
+        let values: Vec<_> = columns
+            .iter()
+            .map(|&column| Some(sample.first().and_then(|row| row.get(column)).unwrap_or(b"1").into()))
+            .collect();
+        let statement = BoundSelect {
+            select,
+            inputs: columns.iter().map(|&column| &model.columns[column]).collect(),
+            limit: Default::default(),
+        };
+        for table in rows::full_scans(&database.source, &statement, &values).await.unwrap_or_default() {
+            let what = if rule.lookup.is_some() { "lookup" } else { "query" };
+            report.note("warning", format_args!("rule {}: its {what} has no index, and reads all of {table}; run CREATE INDEX on the columns of its WHERE", rule.name));
+        }
+    }
+    Ok(())
+}
+
+fn check_columns(report: &mut Report, database: &Database<Db>, rule: &Rule, table: &Table) {
+    if rule.lookup.is_some() {
+        return;
+    }
+    for target in database.plan.targets_of(rule) {
+        for placeholder in target.template.placeholders().filter(|placeholder| placeholder.filters.is_empty()) {
+            let column = table.find(&target.template.columns[placeholder.column]).map(|column| &table.columns[column]);
+            if let Some(name) = column
+                .filter(|column| column.ignores_case && matches!(column.kind, Kind::Text { .. }))
+                .map(|column| &column.name)
+            {
+                report.note("warning", format_args!(
+                    "rule {}: `{name}` is case-insensitive, so the application may cache one row under keys that differ in case; lower-case them there, and write {{{name}|lower}}",
+                    rule.name
+                ));
+            }
+        }
+    }
+}
+
+pub(super) fn check_cascades(report: &mut Report, database: &Database<Db>) {
+    // Only a primary's setting counts. A replica logs what its primary sent, which may leave the cascades out.
+    let server = &database.source.server;
+    if server.logs_own_cascades() && server.is_writable() {
+        return;
+    }
+    let catalog = database.catalog();
+    let tables = catalog.names().iter().filter_map(|name| catalog.entry(name)?.relation.table());
+    for table in tables {
+        for (rule, trigger, scope) in sweeping_cascades(&catalog, table) {
+            let change = if trigger == Change::Delete { "delete from" } else { "change of a key in" };
+            let keys = if scope == Scope::All { "all its keys" } else { "it for keys whose row is gone" };
+            report.note("warning", format_args!(
+                "rule {}: each {change} {} cascades with no rows in the log, and sweeps {keys}; key it by the foreign key's columns, or change the children first",
+                rule.name, table.name
+            ));
+        }
+    }
+}

@@ -24,16 +24,18 @@ use self::status::{State, Status};
 use crate::model::error::NeedsPerson;
 
 const MOST_CONNECTIONS: usize = 512;
-/// The rest is kept for probes and scrapes.
+/// Calls of `/sync` may hold only this many connections, so that some are left for probes and scrapes.
 const MOST_SYNCS: usize = 480;
 const MOST_HEADER_BYTES: usize = 16 << 10;
 const HEADER_TIME: Duration = Duration::from_secs(10);
 const CONNECTION_TIME: Duration = Duration::from_secs(300);
 const LONGEST_SYNC: Duration = Duration::from_secs(60);
+/// Accepting fails while the process has no file descriptor to spare, and trying again at once would spin.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; connect-src 'self'";
 const TEXT: &str = "text/plain; charset=utf-8";
 
-/// What the port tells of.
+/// Supplies the answers that the port serves.
 pub trait Backend {
     fn state(&self) -> State;
 
@@ -57,7 +59,7 @@ pub async fn serve(address: SocketAddr, backend: Rc<impl Backend + 'static>) -> 
     spawn_local(async move {
         while let Ok(place) = places.clone().acquire_owned().await {
             let Ok((socket, _)) = listener.accept().await else {
-                sleep(Duration::from_millis(100)).await;
+                sleep(ACCEPT_PAUSE).await;
                 continue;
             };
             let backend = backend.clone();
@@ -80,7 +82,7 @@ async fn converse(socket: TcpStream, backend: &impl Backend, syncs: &Semaphore) 
             .header(CACHE_CONTROL, "no-store")
             .header(X_CONTENT_TYPE_OPTIONS, "nosniff")
             .header(CONTENT_SECURITY_POLICY, POLICY);
-        // A caller that was turned away must not keep its place.
+        // The connection of a `/sync` that failed is closed, so that it stops counting against the limit.
         let response =
             if status == StatusCode::GATEWAY_TIMEOUT { response.header(CONNECTION, "close") } else { response };
         Ok::<_, Infallible>(response.body(Full::<Bytes>::from(body)).expect("fixed headers"))
@@ -101,8 +103,10 @@ async fn route(
     syncs: &Semaphore,
 ) -> (StatusCode, &'static str, String) {
     let text = |status, line: &str| (status, TEXT, format!("{line}\n"));
+    if !matches!(*method, Method::GET | Method::HEAD) {
+        return text(StatusCode::METHOD_NOT_ALLOWED, "only GET");
+    }
     match uri.path() {
-        _ if !matches!(*method, Method::GET | Method::HEAD) => text(StatusCode::METHOD_NOT_ALLOWED, "only GET"),
         "/" => (StatusCode::OK, "text/html; charset=utf-8", include_str!("page.html").into()),
         "/healthz" => text(StatusCode::OK, "ok"),
         "/readyz" if backend.state() == State::Following => text(StatusCode::OK, "following"),
@@ -111,16 +115,27 @@ async fn route(
             (StatusCode::OK, "application/json", serde_json::to_string(&backend.status()).expect("plain data"))
         }
         "/metrics" => (StatusCode::OK, prometheus::TEXT_FORMAT, backend.metrics()),
-        "/sync" => match (sync_timeout(uri), syncs.try_acquire()) {
-            (None, _) => text(StatusCode::BAD_REQUEST, "write the query as ?timeout=2s, with up to 60s"),
-            (_, Err(_)) => text(StatusCode::GATEWAY_TIMEOUT, "too many calls are waiting"),
-            (Some(limit), Ok(_)) if timeout(limit, backend.sync()).await.is_ok() => text(StatusCode::OK, "applied"),
-            _ if backend.state() == State::Standby => {
-                text(StatusCode::GATEWAY_TIMEOUT, "this is a standby; ask the leader")
-            }
-            _ => text(StatusCode::GATEWAY_TIMEOUT, "not applied in time"),
-        },
+        "/sync" => {
+            let (status, line) = sync(uri, backend, syncs).await;
+            text(status, line)
+        }
         _ => text(StatusCode::NOT_FOUND, "not found"),
+    }
+}
+
+async fn sync(uri: &Uri, backend: &impl Backend, syncs: &Semaphore) -> (StatusCode, &'static str) {
+    let Some(limit) = sync_timeout(uri) else {
+        return (StatusCode::BAD_REQUEST, "write the query as ?timeout=2s, with up to 60s");
+    };
+    let Ok(_permit) = syncs.try_acquire() else {
+        return (StatusCode::GATEWAY_TIMEOUT, "too many calls are waiting");
+    };
+    if timeout(limit, backend.sync()).await.is_ok() {
+        (StatusCode::OK, "applied")
+    } else if backend.state() == State::Standby {
+        (StatusCode::GATEWAY_TIMEOUT, "this is a standby; ask the leader")
+    } else {
+        (StatusCode::GATEWAY_TIMEOUT, "not applied in time")
     }
 }
 

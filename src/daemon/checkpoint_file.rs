@@ -56,7 +56,7 @@ impl CheckpointFile {
         ))
     }
 
-    /// Leaves nothing behind, not even the folders that `open` would make.
+    /// Fails if the file couldn't be saved. It leaves nothing behind, not even the folders that `open` would make.
     pub fn try_writing(path: &Path) -> Result<()> {
         let nearest = folder(path).ancestors().find(|folder| folder.exists()).unwrap_or(Path::new("."));
         let probe = nearest.join(format!(".unstale-{:x}", fastrand::u64(..)));
@@ -64,7 +64,8 @@ impl CheckpointFile {
     }
 
     pub async fn save(&self, checkpoint: &Checkpoint) -> Result<()> {
-        let (path, bytes) = (self.path.clone(), checkpoint.encode());
+        let path = self.path.clone();
+        let bytes = checkpoint.encode();
         let replace = move || {
             let draft = beside(&path, ".new");
             let mut file = File::create(&draft)?;

@@ -18,7 +18,7 @@ impl Lag {
             self.applied_until.set(Some(self.applied_until.get().map_or(time, |earlier| earlier.max(time))));
         }
         let lag = (now - self.applied_until.get()?).max(0.0);
-        // An idle source speaks only at each heartbeat.
+        // An idle source sends only heartbeats, so the time since the last one is no lag unless the next is overdue.
         let is_idle = applied.is_some_and(|(_, is_idle)| is_idle) && lag < 1.5 * HEARTBEAT.as_secs_f64();
         Some(if is_idle { 0.0 } else { lag })
     }

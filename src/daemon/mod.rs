@@ -43,11 +43,15 @@ use crate::telemetry::Telemetry;
 const TICK: Duration = Duration::from_millis(500);
 /// What can't be finished in this time is left to the next start.
 const DRAIN: Duration = Duration::from_secs(3);
+/// The time that a stopping session gets after draining, to save its checkpoint and release the lock.
+const LAST_SAVE: Duration = Duration::from_secs(2);
+/// After a session that lasted this long, the pauses between attempts begin short again.
+const STABLE_SESSION: Duration = Duration::from_secs(5);
 
 type LivePipeline = Pipeline<Db, Redis>;
 
-/// What a reload replaces.
-struct Setup {
+/// The config and all that is built from it. A reload replaces it whole.
+struct SessionSetup {
     config: Rc<Config>,
     plan: Rc<Plan>,
     connector: Rc<Connector>,
@@ -71,7 +75,7 @@ struct Daemon {
     stopping: Sender<bool>,
 }
 
-impl Setup {
+impl SessionSetup {
     fn load(path: &Path, telemetry: &Rc<Telemetry>) -> Result<Self> {
         let config = Config::load(path)?;
         Ok(Self {
@@ -99,7 +103,7 @@ pub async fn run(path: &Path) -> Result<()> {
     let mut terminated = std::pin::pin!(termination()?);
     let mut hangups = signal(SignalKind::hangup())?;
     let telemetry = Telemetry::new();
-    let mut setup = Setup::load(path, &telemetry)?;
+    let mut setup = SessionSetup::load(path, &telemetry)?;
     let checkpoint_path = Path::new(&*setup.config.checkpoint.file);
     let file = CheckpointFile::open(checkpoint_path)?;
     let checkpoint = CheckpointFile::read(checkpoint_path)?;
@@ -140,7 +144,7 @@ pub async fn run(path: &Path) -> Result<()> {
         };
         daemon.stopping.send_replace(true);
         if daemon.state().pipeline().is_some() {
-            drop(timeout(DRAIN + Duration::from_secs(2), &mut sessions).await);
+            drop(timeout(DRAIN + LAST_SAVE, &mut sessions).await);
         }
         drop(sessions);
         let Some(new) = next else { return Ok(()) };
@@ -165,7 +169,7 @@ impl Daemon {
     }
 
     /// Ends when told to stop, or when the first start needs a person.
-    async fn sessions(&self, setup: &Setup) -> Result<()> {
+    async fn sessions(&self, setup: &SessionSetup) -> Result<()> {
         let mut retry = Retry::default();
         while !*self.stopping.borrow() {
             let began = Instant::now();
@@ -181,7 +185,7 @@ impl Daemon {
             if let Some(service) = failed_service(&error) {
                 self.telemetry.set_up(service, false);
             }
-            if began.elapsed() > Duration::from_secs(5) {
+            if began.elapsed() > STABLE_SESSION {
                 retry = Retry::default();
             }
             self.telemetry.report_retry(&error);
@@ -201,8 +205,8 @@ impl Daemon {
     }
 
     /// Loads the file and tries it on both servers, while the old rules keep running.
-    async fn reload(&self, path: &Path, old: &Setup) -> Result<Setup> {
-        let new = Setup::load(path, &self.telemetry)?;
+    async fn reload(&self, path: &Path, old: &SessionSetup) -> Result<SessionSetup> {
+        let new = SessionSetup::load(path, &self.telemetry)?;
         let current = self.source.borrow().clone();
         let db = new.connector.connect_to_source(current.as_ref()).await?;
         let known = self.checkpoint.borrow().as_ref().map(|saved| saved.known_keys(&new.plan)).unwrap_or_default();

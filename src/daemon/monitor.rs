@@ -73,7 +73,9 @@ impl Monitor {
         self.head.replace(Some(head));
         for watched in self.rules.borrow_mut().iter_mut() {
             let problem = pipeline.catalog().problems(&watched.rule).into_iter().next();
-            if let (Some(problem), false) = (&problem, watched.is_broken) {
+            if let Some(problem) = &problem
+                && !watched.is_broken
+            {
                 self.telemetry.report("schema", &format!("rule {}: {problem}", watched.rule.name));
             }
             watched.is_broken = problem.is_some();

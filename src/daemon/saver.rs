@@ -21,7 +21,7 @@ pub struct CheckpointSaver<'a> {
     /// Places that the reader has lately been at, each with the time up to which the log had been read there.
     recent: RefCell<VecDeque<(f64, Position)>>,
     marker: Mutex<marker::Writer<'a>>,
-    /// The `saved` of the checkpoint in the file.
+    /// The `saved` time of the checkpoint in the file, which tells whether the file is up to date.
     in_file: Mutex<Option<u64>>,
 }
 
@@ -43,7 +43,8 @@ impl<'a> CheckpointSaver<'a> {
         }
     }
 
-    /// A commit is on the disk once the server is seen to have lived on for long enough after it.
+    /// Moves `undoable` past the commits that a crash can no longer undo. A commit is on the disk once the server is
+    /// seen to have lived on for its `undo_time` after it.
     fn note_durable(&self, undoable: &mut Undoable, resume: &Position) {
         let undo_time = self.session.db.server.undo_time().unwrap_or_default().as_secs_f64();
         let mut recent = self.recent.borrow_mut();
@@ -79,7 +80,7 @@ impl<'a> CheckpointSaver<'a> {
     }
 
     async fn save_marker(&self) -> Result<()> {
-        // A marker that is written again must not say that a mirror is whole, so a loss is noted first.
+        // If Redis was emptied, the new marker must say that the mirrors are owed a fill, so that is checked first.
         self.check_marker().await?;
         let mut marker = self.marker.lock().await;
         marker.save(&self.update()).await
@@ -116,13 +117,13 @@ impl<'a> CheckpointSaver<'a> {
             loop {
                 tokio::select! {
                     () = &mut finishing => break,
-                    // Redis also reports the flush of another database, so only the marker can tell.
+                    // Redis reports the flush of any database, so the marker is checked to see if it was ours.
                     () = self.pipeline.flushed() => {}
                     () = sleep(TICK) => {}
                 }
                 self.save_marker().await?;
                 self.session.daemon.monitor.update();
-                // The deadline of a write is given by the clock of Redis.
+                // A write's deadline is given in Redis's own time, so our reading of its clock is kept fresh.
                 if writes_values {
                     for node in &self.session.cache.primaries {
                         node.read_clock().await?;

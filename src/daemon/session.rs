@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::saver::CheckpointSaver;
 use super::start::StartingPoint;
-use super::{DRAIN, Daemon, LivePipeline, Setup, TICK};
+use super::{DRAIN, Daemon, LivePipeline, SessionSetup, TICK};
 use crate::http::status::State;
 use crate::model::error::{ErrorKind, Service, classify};
 use crate::mysql::{Db, fitness};
@@ -20,19 +20,20 @@ use crate::pipeline::batches::RuleAhead;
 use crate::redis::Redis;
 use crate::redis::lock::Lock;
 
-/// How long readiness waits for other people's keys to be found. In a large Redis, that goes on afterwards.
+/// How long readiness waits for the survey that finds the keys which are no rows. In a large Redis it takes longer, and
+/// goes on in the background.
 const SURVEY_TIME: Duration = Duration::from_millis(500);
 
 pub struct Session<'a> {
     pub daemon: &'a Daemon,
-    pub setup: &'a Setup,
+    pub setup: &'a SessionSetup,
     pub db: Rc<Db>,
     pub cache: Rc<Redis>,
 }
 
 impl<'a> Session<'a> {
     /// Fails unless both servers answer and are fit for the rules.
-    pub async fn connect(daemon: &'a Daemon, setup: &'a Setup) -> Result<Self> {
+    pub async fn connect(daemon: &'a Daemon, setup: &'a SessionSetup) -> Result<Self> {
         let telemetry = &daemon.telemetry;
         let current = daemon.source.borrow().clone();
         let db = setup.connector.connect_to_source(current.as_ref()).await?;

@@ -10,6 +10,9 @@ use crate::http::status::State;
 use crate::redis::lock::Lock;
 use crate::redis::marker;
 
+/// A standby tries the lock more often than it reads the marker, so that a takeover is quick.
+const LOCK_TRIES_PER_COPY: usize = 5;
+
 impl Session<'_> {
     /// Gives the time until which the lock holds.
     pub async fn stand_by(&self, lock: &Lock<'_>) -> Result<Instant> {
@@ -27,7 +30,7 @@ impl Session<'_> {
                 let is_new = daemon.checkpoint.replace(Some(copy.clone())).as_ref() != Some(&copy);
                 is_saved = daemon.save_file(&copy, is_new || !is_saved).await;
             }
-            for _ in 0..5 {
+            for _ in 0..LOCK_TRIES_PER_COPY {
                 sleep(TICK / 3).await;
                 if let Some(until) = lock.acquire(None).await? {
                     return Ok(until);

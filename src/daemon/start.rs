@@ -19,16 +19,16 @@ use crate::telemetry::unix_time;
 
 pub struct StartingPoint {
     pub database: Database<Db>,
-    /// Its records say what each rule is owed.
+    /// The session's first checkpoint, whose records say which rules are owed a sweep or a fill.
     pub checkpoint: Checkpoint,
-    /// Why each rule is owed that, in the plan's order.
+    /// For each rule in the plan's order, the reason to give for the sweep or fill that it is owed.
     pub reasons: Vec<Reason>,
     pub rules_ahead: Vec<RuleAhead>,
     pub superseded: Vec<String>,
 }
 
 impl Session<'_> {
-    /// This daemon as it would stand at the end of the log.
+    /// The checkpoint that this daemon would have if it had applied the log up to `end`.
     fn describe_at(&self, end: Position) -> Checkpoint {
         let Self { daemon, setup, cache, .. } = self;
         let plan = &setup.plan;
@@ -113,7 +113,7 @@ impl Session<'_> {
             Undoable { booted, from: earliest(earlier.chain([&now.resume])).unwrap_or(&now.resume).clone() }
         });
 
-        // After the position, so that the schema is never behind it.
+        // The schema is read after the position is chosen, so that it is never older than the position.
         let mut known = KnownKeys::new();
         for checkpoint in chosen.iter().copied().rev().chain(&own) {
             known.extend(checkpoint.known_keys(plan));
@@ -155,8 +155,9 @@ impl Session<'_> {
         Ok(StartingPoint { database, checkpoint: now, reasons, rules_ahead, superseded })
     }
 
-    /// The reader finds out by itself if it can't begin, but then every rule is swept. So where checkpoints differ,
-    /// `tries_start` asks for each.
+    /// Says why the log can't be read on from this checkpoint, if it can't. With `tries_start`, the server is also
+    /// asked to send from there. The reader would find a purged start by itself, but would then sweep every rule, even
+    /// those whose own checkpoint is still good.
     async fn why_lost(&self, checkpoint: &Checkpoint, end: &Position, tries_start: bool) -> Result<Option<String>> {
         let db = &*self.db;
         if self.daemon.log_is_lost.get() {
@@ -191,7 +192,7 @@ fn earliest<'a>(positions: impl Iterator<Item = &'a Position> + Clone) -> Option
     positions.clone().find(|candidate| positions.clone().all(|other| other.includes(candidate)))
 }
 
-/// As a position in this server's log.
+/// The furthest that any of the checkpoints has seen, as a position in this server's log.
 async fn furthest_seen(db: &Db, checkpoints: &[&Checkpoint]) -> Result<Position> {
     let seen = checkpoints.iter().map(|checkpoint| &checkpoint.seen);
     let furthest = seen.reduce(|a, b| if a.includes(b) { a } else { b }).ok_or_else(|| anyhow!("no checkpoints"))?;
@@ -201,7 +202,7 @@ async fn furthest_seen(db: &Db, checkpoints: &[&Checkpoint]) -> Result<Position>
     Ok(Position { gtids: furthest.gtids.clone(), ..log::anchored_end(db).await? })
 }
 
-/// Tells time zones apart, whatever they are called.
+/// A zone's offsets in January and July, which tell zones apart whatever they are called.
 fn offsets_of(zone: &TimeZone) -> String {
     const JANUARY: i64 = 1_768_435_200;
     const JULY: i64 = 1_784_073_600;

@@ -61,7 +61,7 @@ impl DaemonState {
     }
 
     pub fn set_phase(&self, phase: State) {
-        // The lag goes on from how far the phase that ends had got.
+        // Reading the lag records how far the old phase had got, which the new phase's lag is counted from.
         self.lag_seconds();
         self.phase.set(phase);
     }

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use tokio::time::{Instant, sleep};
 
 use super::session::Session;
-use super::{Daemon, Setup, TICK};
+use super::{Daemon, SessionSetup, TICK};
 use crate::model::error::{Service, SourceChanged, needs_person};
 use crate::mysql::{Db, fitness};
 
@@ -54,7 +54,7 @@ impl Session<'_> {
         let Self { setup, db, .. } = self;
         let found = match setup.connector.connect_to_source(Some(&db.url)).await {
             Ok(found) if found.url == db.url || found.server.is_writable() => found,
-            // A server that has no room for a connection is still the one that the others reach.
+            // A server that refuses a new connection may only be full, and still be the application's primary.
             _ => return Ok(()),
         };
         ensure!(found.server.is_same_as(&db.server), SourceChanged);
@@ -113,12 +113,12 @@ impl Session<'_> {
 
 impl Daemon {
     /// Fails if the server's settings keep changes to the rules' tables out of its log.
-    pub(super) async fn check_log_is_complete(&self, setup: &Setup, db: &Db) -> Result<()> {
+    pub(super) async fn check_log_is_complete(&self, setup: &SessionSetup, db: &Db) -> Result<()> {
         let mut problems = fitness::problems(db, &setup.plan.tables()).await?;
         if !self.has_started.get() {
             problems.extend(fitness::format_problem(db));
         }
-        // What the server applies meanwhile will never be in its log.
+        // Changes that are made under such settings never get into the log, so our place in it can't be trusted.
         let is_ours =
             self.checkpoint.borrow().as_ref().is_some_and(|checkpoint| checkpoint.seen.server == db.server.id);
         if is_ours && !problems.is_empty() {

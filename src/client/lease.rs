@@ -24,7 +24,7 @@ pub(super) struct Lease<C: ConnectionLike + Clone + Send + 'static> {
 
 impl<C: ConnectionLike + Clone + Send + 'static> Lease<C> {
     pub(super) async fn acquire(connection: C, key: &[u8], millis: u64) -> RedisResult<Claim<C>> {
-        // Open before the request is sent: Redis carries it out even if this future is dropped or times out.
+        // The lease counts as open from the start, since Redis carries the request out even if this future is dropped.
         let mut lease = Self { connection, key: key.to_vec(), token: token(), open: true };
         let held: Vec<u8> = lease.step("acquire").arg(millis).invoke_async(&mut lease.connection).await?;
         lease.open = held == lease.token;
@@ -45,7 +45,8 @@ impl<C: ConnectionLike + Clone + Send + 'static> Lease<C> {
     }
 
     fn releasing(&self) -> impl Future<Output = ()> + use<C> {
-        let (release, mut connection) = (self.step("release"), self.connection.clone());
+        let release = self.step("release");
+        let mut connection = self.connection.clone();
         // A lease that can't be released expires.
         async move { release.invoke_async(&mut connection).await.unwrap_or(()) }
     }
@@ -75,7 +76,7 @@ pub(super) fn step(name: &str, key: &[u8]) -> ScriptInvocation<'static> {
     step
 }
 
-/// `RandomState` is seeded by the operating system. An application can seed `fastrand` alike in every process.
+/// The operating system seeds `RandomState`, while an application may seed `fastrand` alike in every process.
 fn token() -> Vec<u8> {
     let random = RandomState::new();
     [LEASE_PREFIX, format!("{:016x}{:016x}", random.hash_one(0), random.hash_one(1)).as_bytes()].concat()

@@ -23,7 +23,7 @@ use std::time::Duration;
 use redis::{RedisError, RedisResult, aio::ConnectionLike};
 use tokio::time::{Instant, sleep};
 
-use entry::Entry;
+use entry::Stored;
 use lease::{Claim, Lease};
 
 /// Starts the value of a key that a reader is filling.
@@ -110,7 +110,9 @@ impl<C: ConnectionLike + Clone + Send + 'static> LeaseCache<C> {
         F: Future<Output = Result<Option<Vec<u8>>, E>>,
         E: From<RedisError>,
     {
-        let (key, began, mut pause) = (key.as_ref(), Instant::now(), FIRST_PAUSE);
+        let key = key.as_ref();
+        let began = Instant::now();
+        let mut pause = FIRST_PAUSE;
         loop {
             let held = match self.read(key, ttl).await? {
                 Some(held) => held,
@@ -120,11 +122,11 @@ impl<C: ConnectionLike + Clone + Send + 'static> LeaseCache<C> {
                 },
             };
             let left = self.max_wait.saturating_sub(began.elapsed());
-            match Entry::decode(held) {
-                Entry::Value(value) => return Ok(Some(value)),
-                Entry::Absent => return Ok(None),
-                Entry::Leased if !left.is_zero() => sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0).min(left)).await,
-                Entry::Leased | Entry::Unknown => return load().await,
+            match Stored::decode(held) {
+                Stored::Value(value) => return Ok(Some(value)),
+                Stored::Absent => return Ok(None),
+                Stored::Leased if !left.is_zero() => sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0).min(left)).await,
+                Stored::Leased | Stored::Unknown => return load().await,
             }
             pause = LONGEST_PAUSE.min(pause * 2);
         }

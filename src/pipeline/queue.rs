@@ -75,8 +75,8 @@ pub struct Queues {
     pub lookups: WorkQueue,
     /// Sweeps and patterns.
     pub scans: WorkQueue,
-    /// Mirrors to walk the tables of.
+    /// The mirrors that are to be filled from their tables.
     pub fills: WorkQueue,
-    /// Its ticket is the stretch of the log that is to be cleared again.
+    /// The stretch of the log that is to be cleared again, which is given by the queued ticket.
     pub second_passes: WorkQueue,
 }

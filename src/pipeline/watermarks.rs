@@ -47,7 +47,7 @@ impl Watermarks {
         }
     }
 
-    /// For work that comes after all that has been read.
+    /// Gives the ticket for work that comes after all that has been read.
     fn ticket(&self, committed: f64, guarded: bool) -> Ticket {
         Ticket {
             from: self.restart.borrow().clone(),
@@ -57,7 +57,7 @@ impl Watermarks {
         }
     }
 
-    /// For work that is no part of applying a change.
+    /// Gives the ticket for work that is no part of applying a change, and so doesn't count as lag.
     pub fn background_ticket(&self) -> Ticket {
         Ticket { from: self.restart.borrow().clone(), to: self.at.get(), unapplied: None, guarded: false }
     }
@@ -73,8 +73,8 @@ impl Watermarks {
         ticket
     }
 
-    /// Forgets the debts whose work is done. Work that is dropped lets go of its ticket too, so this is for a
-    /// pipeline that is running.
+    /// Forgets the debts whose work is done. Call it only while the pipeline runs: work that is dropped releases its
+    /// ticket too, and would be taken for done.
     pub fn settle_debts(&self) {
         self.debts.borrow_mut().retain(|(_, owed), debt| {
             let oldest = match owed {
@@ -85,7 +85,7 @@ impl Watermarks {
         });
     }
 
-    /// The most that the rule with this index is owed.
+    /// What the rule with this index is owed. If that is both a sweep and a fill, the sweep is given.
     pub fn owed(&self, rule: usize) -> Option<Owed> {
         [Owed::Sweep, Owed::Fill].into_iter().find(|&owed| self.debts.borrow().contains_key(&(rule, owed)))
     }
@@ -144,7 +144,7 @@ impl Watermarks {
         self.unfinished.oldest().expect("the restart position is always held")
     }
 
-    /// All that was committed before this time is applied; and whether nothing is waiting.
+    /// Gives the time before which every commit is applied, and says whether no work is waiting.
     pub fn applied_until(&self) -> Option<(f64, bool)> {
         match self.unapplied.oldest() {
             Some(committed) => Some((committed, false)),

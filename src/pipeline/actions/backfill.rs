@@ -25,6 +25,14 @@ use crate::value::spec::Format;
 const BYTES_PER_CHUNK: usize = 512 << 10;
 const ROWS_PER_CHUNK: usize = 1000;
 const CHUNKS_AT_ONCE: usize = 4;
+/// The first chunk is small, since the size of the rows isn't known yet.
+const ROWS_IN_FIRST_CHUNK: usize = 16;
+/// A chunk has at most this many times the rows of the one before.
+const MOST_GROWTH: usize = 4;
+/// Each value counts for this much beside its length, so that a row of NULLs has a size too.
+const BYTES_PER_VALUE: usize = 8;
+/// Chunks can be longer when only the columns of a key are read.
+const KEYS_PER_CHUNK: usize = 10 * ROWS_PER_CHUNK;
 
 pub struct TableBackfill {
     pub rules: Vec<Rc<Rule>>,
@@ -61,13 +69,16 @@ impl<S: Source> Database<S> {
     }
 
     /// Chunks grow until they hold about the same number of bytes, whatever the rows' size.
-    pub fn chunks(&self, job: &TableBackfill, after: Option<Vec<Value>>) -> impl Stream<Item = Result<Chunk>> {
-        stream::try_unfold((after, job.most_rows.min(16)), move |(after, count)| async move {
-            let page = self.source.rows_after(&job.walk, after.as_deref(), count).await?;
+    pub fn chunks(&self, backfill: &TableBackfill, after: Option<Vec<Value>>) -> impl Stream<Item = Result<Chunk>> {
+        stream::try_unfold((after, backfill.most_rows.min(ROWS_IN_FIRST_CHUNK)), move |(after, count)| async move {
+            let page = self.source.rows_after(&backfill.walk, after.as_deref(), count).await?;
             let Some(RowPage { rows, cursor }) = page else { return Ok(None) };
-            let bytes: usize =
-                rows.iter().flat_map(|row| &row.values).map(|value| 8 + value.as_ref().map_or(0, Vec::len)).sum();
-            let next = (rows.len() * BYTES_PER_CHUNK / bytes).clamp(1, job.most_rows.min(4 * count));
+            let bytes: usize = rows
+                .iter()
+                .flat_map(|row| &row.values)
+                .map(|value| BYTES_PER_VALUE + value.as_ref().map_or(0, Vec::len))
+                .sum();
+            let next = (rows.len() * BYTES_PER_CHUNK / bytes).clamp(1, backfill.most_rows.min(MOST_GROWTH * count));
             Ok(Some((Chunk { after, rows, cursor: cursor.clone() }, (Some(cursor), next))))
         })
     }
@@ -78,7 +89,7 @@ impl<S: Source> Database<S> {
         self.add_keys(rule, &included, work, |_| ());
     }
 
-    /// `added` hears of each key's row.
+    /// Adds the keys or lookups of these rows to `work`, and calls `added` with the row of each key that it adds.
     pub fn add_keys<'r>(&self, rule: &Rule, rows: &[&'r Row], work: &mut Work, mut added: impl FnMut(&'r Row)) {
         let Some(table) = rows.first().map(|row| &row.table) else { return };
         let catalog = self.catalog();
@@ -134,8 +145,8 @@ impl<S: Source> Database<S> {
                 visit(keys_of(&self.source.any_rows(&table, &columns, MOST_ROWS_AT_ONCE).await?)).await?;
                 continue;
             };
-            let job = TableBackfill { rules: Vec::new(), walk, most_rows: 10 * ROWS_PER_CHUNK };
-            let mut chunks = std::pin::pin!(self.chunks(&job, None));
+            let backfill = TableBackfill { rules: Vec::new(), walk, most_rows: KEYS_PER_CHUNK };
+            let mut chunks = std::pin::pin!(self.chunks(&backfill, None));
             while let Some(chunk) = chunks.try_next().await? {
                 visit(keys_of(&chunk.rows)).await?;
             }
@@ -149,16 +160,18 @@ impl<S: Source, C: Cache> Actions<S, C> {
     /// written are added to `left`.
     pub async fn backfill(
         &self,
-        job: &TableBackfill,
+        backfill: &TableBackfill,
         after: Option<Vec<Value>>,
         left: &mut Work,
         on_write: OnWrite<'_>,
         mut done: impl AsyncFnMut(&Chunk) -> Result<bool>,
     ) -> Result<()> {
-        let (left, goes_on) = (RefCell::new(left), std::cell::Cell::new(true));
+        let left = RefCell::new(left);
+        let goes_on = std::cell::Cell::new(true);
         // Chunks that are under way are finished, since only then are they mended.
-        let chunks = self.database.chunks(job, after).try_take_while(|_| std::future::ready(Ok(goes_on.get())));
-        let filling = chunks.map_ok(|chunk| async { self.fill(job, &chunk, &left, on_write).await.map(|()| chunk) });
+        let chunks = self.database.chunks(backfill, after).try_take_while(|_| std::future::ready(Ok(goes_on.get())));
+        let filling =
+            chunks.map_ok(|chunk| async { self.fill(backfill, &chunk, &left, on_write).await.map(|()| chunk) });
         let mut filled = std::pin::pin!(filling.try_buffered(CHUNKS_AT_ONCE));
         while let Some(chunk) = filled.try_next().await? {
             goes_on.set(done(&chunk).await? && goes_on.get());
@@ -175,39 +188,39 @@ impl<S: Source, C: Cache> Actions<S, C> {
         walked: impl Fn(usize),
     ) -> Result<()> {
         let mut pace = Pace::new(self.database.config.sweep.rate);
-        for job in self.database.backfills_of(rule) {
+        for backfill in self.database.backfills_of(rule) {
             let paced = async |chunk: &Chunk| {
                 walked(chunk.rows.len());
                 pace.after(chunk.rows.len()).await;
                 Ok(true)
             };
-            self.backfill(&job, None, left, on_write, paced).await?;
+            self.backfill(&backfill, None, left, on_write, paced).await?;
         }
         Ok(())
     }
 
     async fn fill(
         &self,
-        job: &TableBackfill,
+        backfill: &TableBackfill,
         chunk: &Chunk,
         left: &RefCell<&mut Work>,
         on_write: OnWrite<'_>,
     ) -> Result<()> {
         let mut work = Work::default();
         let mut creators = Vec::new();
-        for rule in &job.rules {
+        for rule in &backfill.rules {
             if !rule.effect.writes_values() || rule.lookup.is_some() {
                 self.database.work_for(rule, &chunk.rows, &mut work);
                 continue;
             }
             let is_live = |row: &&Row| meets(&rule.when, row) == Some(true) && meets(&rule.exists, row) == Some(true);
             let (live, mut others): (Vec<_>, Vec<_>) = chunk.rows.iter().partition(is_live);
-            // Only a mirror answers for the keys of rows outside its `when`.
+            // A mirror removes the keys of rows that fail its `when`. Other rules leave those keys alone.
             others.retain(|row| rule.effect.keeps_every_row() || meets(&rule.when, row) != Some(false));
             self.add_if_cached(rule, &others, &mut work).await?;
             match rule.effect.writing() {
                 Some(writing) => {
-                    if self.create(rule, writing.format, &job.walk.table, &live, &mut work).await? {
+                    if self.create(rule, writing.format, &backfill.walk.table, &live, &mut work).await? {
                         creators.push(rule);
                     }
                 }
@@ -219,7 +232,7 @@ impl<S: Source, C: Cache> Actions<S, C> {
         if creators.is_empty() {
             return Ok(());
         }
-        let again = self.database.source.rows_after(&job.walk, chunk.after.as_deref(), chunk.rows.len()).await?;
+        let again = self.database.source.rows_after(&backfill.walk, chunk.after.as_deref(), chunk.rows.len()).await?;
         let again = again.map(|page| page.rows).unwrap_or_default();
         if !again.iter().map(|row| &row.values).eq(chunk.rows.iter().map(|row| &row.values)) {
             let unchanged: HashSet<_> = again.iter().map(|row| &row.values).collect();
@@ -264,7 +277,7 @@ impl<S: Source, C: Cache> Actions<S, C> {
         let writes: Vec<_> = items.iter().zip(values).map(write).collect();
         self.claim(rule, &items).await?;
         let outcomes = self.cache.swap(&writes, self.deadline.get(), false).await?;
-        // The daemon tries again by itself; a command stops.
+        // Only the daemon has a deadline. It tries a refused write again later, but a command has to stop.
         if self.deadline.get().is_none()
             && let Some(why) = outcomes.iter().find_map(Outcome::refusal)
         {

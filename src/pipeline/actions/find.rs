@@ -80,16 +80,21 @@ impl<S: Source> Database<S> {
         if rows.is_empty() {
             return Ok(Vec::new());
         }
-        // A key that comes twice, or that matches a row only by a collation, takes a question of its own.
+        // Rows are paired with keys by name. A key that comes twice, or that matches its row only by a collation,
+        // is left over, and goes into a second, slower query.
         let mut unmatched = Vec::new();
         let mut by_name = HashMap::default();
         for &index in indexes {
-            unmatched.extend(by_name.insert(sought.items[index].name, index));
+            if let Some(earlier) = by_name.insert(sought.items[index].name, index) {
+                unmatched.push(earlier);
+            }
         }
         let mut found = Vec::new();
         for row in rows {
             let name = sought.target.template.fill(|nth| row.get(key[nth])).unwrap_or_default();
-            found.extend(by_name.remove(&name[..]).map(|index| (index, row, true)));
+            if let Some(index) = by_name.remove(&name[..]) {
+                found.push((index, row, true));
+            }
         }
         if key.iter().any(|&column| matches!(table.columns[column].kind, Kind::Text { .. } | Kind::Enum(_))) {
             unmatched.extend(by_name.into_values());
@@ -142,7 +147,7 @@ impl<S: Source> Database<S> {
                 None => anywhere.push(index),
             }
         }
-        // Where absence would be written down, a row that has moved to another shard must be found.
+        // A mirror's miss and a `missing` value both say that there is no row, so the other shards are searched first.
         let must_be_sure = (rule.effect.keeps_every_row() || rule.effect.missing().is_some())
             && self.catalog().tables_of(rule).nth(1).is_some();
         for (table, indexes) in by_table.values() {
@@ -177,7 +182,7 @@ impl<S: Source> Database<S> {
         found: &mut [Found<Row>],
     ) -> Result<()> {
         let rule = &sought.target.rule;
-        // A mirror's keys can't simply go, so it does what it still can.
+        // A broken rule falls back on deleting its keys. A mirror must not, so it reads the rows all the same.
         let is_usable = rule.effect.keeps_every_row() || !self.catalog().is_broken_on(rule, &table.name);
         let key = table.find_all(&sought.target.template.columns);
         let Some(key) = key.filter(|key| is_usable && table.is_unique(key)) else {
@@ -264,8 +269,8 @@ fn by_conditions(rule: &Rule, row: Row, is_exact: bool) -> Found<Row> {
         (Some(false), _) => Found::Gone,
         (_, Some(false)) => Found::Excluded,
         (None, _) | (_, None) => Found::Unclear,
-        _ if is_exact => Found::One(row),
-        _ => Found::Respelt(row),
+        (Some(true), Some(true)) if is_exact => Found::One(row),
+        (Some(true), Some(true)) => Found::Respelt(row),
     }
 }
 

@@ -19,7 +19,7 @@ pub enum Standing {
     /// The row wasn't read, or the key leads to no single one.
     Unread,
     Gone,
-    /// `unlinked` if a foreign key may have set one of its columns to NULL.
+    /// The row is in this table. It is `unlinked` if a foreign key may have set one of its columns to NULL.
     In {
         table: TableName,
         unlinked: bool,
@@ -60,25 +60,28 @@ impl<S: Source> Database<S> {
 
     /// `thorough` reads the row even for a value that can't be compared with it.
     pub async fn judge(&self, values: &[(Item<'_>, Cached)], thorough: bool) -> Result<Vec<Judged>> {
-        let (mut judged, mut by_target) = (vec![UNKNOWN; values.len()], BTreeMap::<_, Vec<_>>::new());
+        let mut judged = vec![UNKNOWN; values.len()];
+        let mut by_target = BTreeMap::<_, Vec<_>>::new();
         for (nth, (item, _)) in values.iter().enumerate() {
             by_target.entry(item.origin.target).or_default().push(nth);
         }
         for (target, members) in by_target {
-            let (target, group): (_, Vec<_>) =
-                (self.plan.target(target), members.iter().map(|&nth| (values[nth].0, &values[nth].1)).collect());
+            let target = self.plan.target(target);
+            let group: Vec<_> = members.iter().map(|&nth| (values[nth].0, &values[nth].1)).collect();
             let verdicts = if target.rule.effect.query().is_some() {
                 self.judge_by_query(target, &group).await?
             } else {
                 self.judge_by_row(target, &group, thorough).await?
             };
-            members.into_iter().zip(verdicts).for_each(|(nth, verdict)| judged[nth] = verdict);
+            for (nth, verdict) in members.into_iter().zip(verdicts) {
+                judged[nth] = verdict;
+            }
         }
-        values
-            .iter()
-            .zip(&mut judged)
-            .filter(|((_, cached), _)| cached.is_lease())
-            .for_each(|(_, judged)| judged.verdict = Verdict::Lease);
+        for ((_, cached), judged) in values.iter().zip(&mut judged) {
+            if cached.is_lease() {
+                judged.verdict = Verdict::Lease;
+            }
+        }
         Ok(judged)
     }
 
@@ -87,14 +90,10 @@ impl<S: Source> Database<S> {
         match self.judge(values, thorough).await {
             Err(error) if is_mysql(&error) => {
                 self.telemetry.report("mysql", &describe(&error));
-                Ok(values
-                    .iter()
-                    .map(
-                        |(_, cached)| {
-                            if cached.is_lease() { Judged { verdict: Verdict::Lease, ..UNKNOWN } } else { UNKNOWN }
-                        },
-                    )
-                    .collect())
+                let doubt = |cached: &Cached| {
+                    if cached.is_lease() { Judged { verdict: Verdict::Lease, ..UNKNOWN } } else { UNKNOWN }
+                };
+                Ok(values.iter().map(|(_, cached)| doubt(cached)).collect())
             }
             judged => judged,
         }
@@ -120,14 +119,14 @@ impl<S: Source> Database<S> {
         values: &[(Item<'_>, &Cached)],
         thorough: bool,
     ) -> Result<Vec<Judged>> {
-        let (rule, mut judged) = (&target.rule, vec![UNKNOWN; values.len()]);
+        let rule = &target.rule;
+        let mut judged = vec![UNKNOWN; values.len()];
         let model = {
             let catalog = self.catalog();
-            catalog
-                .likely_table(values[0].0.origin)
-                .or(catalog.model(target))
-                .filter(|_| catalog.identifies_rows(target))
-                .cloned()
+            if !catalog.identifies_rows(target) {
+                return Ok(judged);
+            }
+            catalog.likely_table(values[0].0.origin).or(catalog.model(target)).cloned()
         };
         let Some(model) = model else { return Ok(judged) };
         let model_names = rule.field_names(&model);
@@ -166,7 +165,7 @@ impl<S: Source> Database<S> {
                     Judged { verdict, row: Standing::In { table: row.table.name.clone(), unlinked } }
                 }
                 Found::Gone => Judged { verdict: by_row(&model_names, None), row: Standing::Gone },
-                // Only a mirror answers for the keys of rows outside its `when`.
+                // A mirror must have no key for a row that fails its `when`. Other rules say nothing of such a key.
                 Found::Excluded if rule.effect.keeps_every_row() => {
                     Judged { verdict: Verdict::Stale(Difference::RowIsGone), row: Standing::Gone }
                 }

@@ -13,6 +13,8 @@ use crate::rules::catalog::follow::Lookup;
 use crate::rules::{Item, Items, Origin, Reason, Work};
 
 const ATTEMPTS: usize = 3;
+/// A chunk of lookups that gives too many rows is tried again in this many parts.
+const PARTS: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
 #[error("it gave over {0} rows; narrow it, or raise lookup.rows")]
@@ -36,7 +38,7 @@ impl<S: Source> Database<S> {
                 match self.with_retries(chunk).await {
                     Ok(work) => emit(work).await?,
                     Err(error) if error.is::<TooManyRows>() && chunk.len() > 1 => {
-                        chunks.extend(chunk.chunks(chunk.len().div_ceil(8)).rev())
+                        chunks.extend(chunk.chunks(chunk.len().div_ceil(PARTS)).rev())
                     }
                     Err(error) if classify(&error) == ErrorKind::SourceChanged => return Err(error),
                     Err(error) => {

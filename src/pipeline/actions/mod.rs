@@ -1,4 +1,4 @@
-//! Work carried out, with both ends at hand. Each action can be done twice, late, or beside another daemon.
+//! Carries work out on the source and the cache. Each action can be done twice, late, or beside another daemon.
 //!
 //! An error from the cache is the caller's. When the source fails, an action clears more instead, or hands its work
 //! back.
@@ -31,11 +31,11 @@ pub struct Actions<S, C> {
     pub plan: Rc<Plan>,
     /// Until when the leader's lock holds. Commands have none.
     pub deadline: Cell<Option<Instant>>,
-    /// By the index of each mirror that is shared with other sources.
+    /// The names under which this source claims keys, by the index of each mirror that it shares with other sources.
     claim_names: RefCell<BTreeMap<usize, Vec<String>>>,
 }
 
-/// Is told of each key that an action has dealt with, and of the fingerprint of the value that it wrote there.
+/// An action calls this with each key that it deals with, and with the fingerprint of the value if it writes one.
 pub type OnWrite<'a> = &'a dyn Fn(&[u8], Option<u64>);
 
 impl<S: Source, C: Cache> Actions<S, C> {

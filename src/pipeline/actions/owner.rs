@@ -16,7 +16,8 @@ use crate::rules::{Item, Origin, Rule, Target};
 use crate::value::Cached;
 use crate::value::judge::{Fields, Names, is_missing_marker};
 
-/// A source's name changes at each failover, and its keys are claimed anew long before this many more.
+/// How many of a source's earlier names are kept. It gets a new one at each failover, and a fill claims its keys under
+/// that name long before this many more failovers can happen.
 const MOST_NAMES: usize = 8;
 
 impl<S: Source> Database<S> {

@@ -22,9 +22,10 @@ const CHUNKS_AT_ONCE: usize = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
-    /// Only a mirror creates keys.
+    /// Keys that are cached are rewritten, and only a mirror creates those that are not.
     Live,
-    /// Every rule does. A key that is created is mended afterwards, since the daemon may have found it cold.
+    /// Every rule creates keys. A new key is checked against its row once more, since the daemon skips a change that
+    /// comes while the key is not yet cached.
     Fill,
     /// Only values that differ are written.
     Mend,
@@ -48,7 +49,7 @@ fn write<'a>(rule: &Rule, item: Item<'a>, old: Cached, found: Found<Cached>, mod
         (Found::Respelt(_) | Found::Excluded | Found::Gone | Found::Unclear, _) => Cached::Absent,
     };
     let renews = mode != Mode::Mend && new != Cached::Absent;
-    (old != new || renews).then_some(ValueWrite { item, old, new, expiry })
+    if old != new || renews { Some(ValueWrite { item, old, new, expiry }) } else { None }
 }
 
 /// The keys of one chunk that aren't done with.
@@ -94,7 +95,8 @@ impl<S: Source, C: Cache> Actions<S, C> {
     }
 
     async fn refresh_chunk<'a>(&self, chunk: &[Item<'a>], mode: Mode, on_write: OnWrite<'_>) -> Result<Vec<Item<'a>>> {
-        let (target, mut rest) = (self.plan.target(chunk[0].origin.target), Rest::default());
+        let target = self.plan.target(chunk[0].origin.target);
+        let mut rest = Rest::default();
         for item in chunk {
             on_write(item.name, None);
         }
@@ -102,12 +104,15 @@ impl<S: Source, C: Cache> Actions<S, C> {
         while let Some((items, mode, attempt)) = rounds.pop() {
             let writes = self.writes(target, items, mode, &mut rest).await?;
             self.commit(&target.rule, writes, &mut rest, on_write).await?;
-            let (contested, created) = (std::mem::take(&mut rest.contested), std::mem::take(&mut rest.created));
-            rounds.extend((mode == Mode::Fill && !created.is_empty()).then_some((created, Mode::Mend, 1)));
-            match attempt {
-                _ if contested.is_empty() => {}
-                ATTEMPTS => rest.failed.extend(contested),
-                _ => rounds.push((contested, mode, attempt + 1)),
+            let contested = std::mem::take(&mut rest.contested);
+            let created = std::mem::take(&mut rest.created);
+            if mode == Mode::Fill && !created.is_empty() {
+                rounds.push((created, Mode::Mend, 1));
+            }
+            if attempt == ATTEMPTS {
+                rest.failed.extend(contested);
+            } else if !contested.is_empty() {
+                rounds.push((contested, mode, attempt + 1));
             }
         }
         if !target.rule.effect.keeps_every_row() {
@@ -125,11 +130,16 @@ impl<S: Source, C: Cache> Actions<S, C> {
         mode: Mode,
         rest: &mut Rest<'a>,
     ) -> Result<Vec<ValueWrite<'a>>> {
-        let (rule, is_mirror) = (&target.rule, target.rule.effect.keeps_every_row());
-        let (mut items, mut olds) = (Vec::new(), Vec::new());
+        let rule = &target.rule;
+        let is_mirror = rule.effect.keeps_every_row();
+        let mut items = Vec::new();
+        let mut olds = Vec::new();
         for (&item, old) in open.iter().zip(self.cache.read(&open).await?) {
+            if old.is_lease() && !is_mirror {
+                rest.failed.push(item);
+                continue;
+            }
             match old {
-                _ if old.is_lease() && !is_mirror => rest.failed.push(item),
                 // The key is no hash, so it is somebody else's.
                 Cached::Other if target.is_field() => {}
                 Cached::Absent if !is_mirror && mode != Mode::Fill => {}
@@ -161,8 +171,8 @@ impl<S: Source, C: Cache> Actions<S, C> {
         Ok(writes)
     }
 
-    /// For each of a mirror's keys, whether it has no row here and must stay all the same. The others' claims are
-    /// brought up to date.
+    /// For each of a mirror's keys, whether it must stay although it has no row here, because another rule or source
+    /// owns it. Keys that have a row are claimed, and those that are about to go lose their claim.
     async fn spared(
         &self,
         target: &Target,
@@ -209,7 +219,7 @@ impl<S: Source, C: Cache> Actions<S, C> {
     ) -> Result<()> {
         let mut when_full = false;
         while !writes.is_empty() {
-            // Before the write, whose echo may reach the guard ahead of its reply.
+            // The guard is told first, since Redis's report of the write may arrive before the reply does.
             for write in &writes {
                 on_write(write.item.name, Some(write.new.fingerprint()));
             }
@@ -224,9 +234,13 @@ impl<S: Source, C: Cache> Actions<S, C> {
                     _ => on_write(write.item.name, None),
                 }
                 match outcome {
-                    Outcome::Written => rest.created.extend((!replaces).then_some(write.item)),
+                    Outcome::Written => {
+                        if !replaces {
+                            rest.created.push(write.item);
+                        }
+                    }
                     Outcome::Changed => rest.contested.push(write.item),
-                    // A mirrored key can neither go nor stay as it is.
+                    // A mirror's key may be neither deleted nor left stale, so it is tried again as for a full Redis.
                     Outcome::Refused(_) if rule.effect.keeps_every_row() && replaces && !when_full => {
                         writes.push(write)
                     }

@@ -43,7 +43,8 @@ impl<S: Source, C: Cache> Actions<S, C> {
         key: &[u8],
         mut visit: impl AsyncFnMut(Items) -> Result<()>,
     ) -> Result<()> {
-        let (mut cursor, mut pace) = (0, Pace::new(self.database.config.sweep.rate));
+        let mut cursor = 0;
+        let mut pace = Pace::new(self.database.config.sweep.rate);
         loop {
             let (next, fields) = self.cache.store.fields(key, cursor).await?;
             let names: Vec<_> = fields.iter().map(|field| [key, FIELD_MARK, field].concat()).collect();

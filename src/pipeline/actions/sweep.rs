@@ -10,7 +10,8 @@ use crate::rules::catalog::facts::Owner;
 use crate::rules::scan_filter::ScanFilter;
 use crate::rules::{Item, Items, Origin, Remedy, Scope, Sweeps, Work};
 
-/// More keys than this of one kind are no stray counters or sets.
+/// The most keys of unclear owner that wait for the end of a scan. Any more are too many to be stray counters or sets,
+/// and are treated as the rule's own.
 const MOST_PUT_OFF: usize = 10_000;
 
 /// The state of one scan.
@@ -45,12 +46,12 @@ impl<S: Source, C: Cache> Actions<S, C> {
         }
         self.remove(&mut run, &constants).await?;
 
-        let search = ScanFilter::new(plan, sweeps, patterns);
-        if let Some(prefix) = search.prefix {
+        let filter = ScanFilter::new(plan, sweeps, patterns);
+        if let Some(prefix) = filter.prefix {
             let targets_of = |key: &[u8]| {
                 let catalog = self.database.catalog();
                 plan.candidates(key)
-                    .filter(|target| search.finds(&catalog, target, key))
+                    .filter(|target| filter.finds(&catalog, target, key))
                     .map(|target| target.id)
                     .collect()
             };
@@ -107,8 +108,13 @@ impl<S: Source, C: Cache> Actions<S, C> {
                 match owner {
                     Owner::Foreign => {}
                     Owner::Unsure if run.may_put_off && run.put_off.len() < MOST_PUT_OFF => run.put_off.push(item),
-                    _ if scope_of(&item) == Some(Scope::Orphans) => may_be_orphans.push((item, value)),
-                    _ => concerned.push(item),
+                    Owner::Row | Owner::Rule | Owner::Unsure => {
+                        if scope_of(&item) == Some(Scope::Orphans) {
+                            may_be_orphans.push((item, value));
+                        } else {
+                            concerned.push(item);
+                        }
+                    }
                 }
             }
             for ((item, _), judged) in
@@ -127,7 +133,7 @@ impl<S: Source, C: Cache> Actions<S, C> {
         let mut rest = Vec::new();
         for alike in items.chunk_by(|a, b| a.origin.target == b.origin.target) {
             let are_mirrored = match self.belong_to_others(self.plan.target(alike[0].origin.target), alike).await {
-                // The mirror hears of the delete, and writes its key again.
+                // Deleting is safe even if the key is a mirror's, since the mirror then writes it again.
                 Err(error) if is_mysql(&error) => vec![false; alike.len()],
                 answers => answers?,
             };

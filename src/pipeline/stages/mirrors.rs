@@ -56,7 +56,7 @@ impl Mirrors {
         loop {
             let (work, ticket) = shared.queues.fills.take().await;
             let began = Instant::now();
-            // After a flush, neither the rest of a walk nor the pause after it is worth waiting for.
+            // A flush undoes what was filled, so it starts the fill again, and also cuts short the pause after one.
             let mut emptied = std::pin::pin!(self.emptied.notified());
             tokio::select! {
                 biased;
@@ -162,7 +162,7 @@ impl Mirrors {
         loop {
             find_peers(shared).await?;
             sleep(LOSS_CHECK).await;
-            // What was evicted before the last reading has been reported by now.
+            // Redis has by now reported every eviction in the last count. If none of them waits, all are mended.
             if self.maybe_lost.is_empty() && !self.is_mending.get() && self.lost_blindly.borrow().is_empty() {
                 self.mended_evictions.set(evictions);
             }

@@ -20,7 +20,7 @@ use crate::pipeline::retry::Retry;
 use crate::rules::scan_filter::common_prefix;
 use crate::rules::{Item, Items, Reason, Sweeps, Target, TargetId};
 
-/// A rule that is swept all the time may never give a quiet moment.
+/// Keys are looked at again if their rule was swept meanwhile, but only this often, since it may be swept all the time.
 const ATTEMPTS: usize = 3;
 
 #[derive(Default)]
@@ -37,7 +37,7 @@ impl Survey {
         drop(self.is_surveyed.subscribe().wait_for(|is_surveyed| *is_surveyed).await);
     }
 
-    /// After sweeps for changes that may have added rows which the log didn't show.
+    /// Has the tables read again if these sweeps stand for changes that may have added rows which the log didn't show.
     pub fn repeat_after(&self, shared: &Shared<impl Source, impl Cache>, sweeps: &Sweeps) {
         for (&id, sweep) in &sweeps.0 {
             if !matches!(sweep.reason, Reason::Cascade | Reason::Lookup | Reason::Overflow) {

@@ -30,7 +30,7 @@ pub struct Plan {
     pub targets: Vec<Target>,
     /// Tables whose statement-format writes sweep nothing.
     pub ignored: Vec<TableName>,
-    /// The same for the same rules, in any order.
+    /// A digest that is the same for the same rules, in any order.
     pub fingerprint: String,
     mirrors: Vec<Rc<Rule>>,
     protect: RegexSet,
@@ -98,14 +98,15 @@ impl Plan {
     /// Leaves out what is wrong, and says what that was.
     pub fn of_sound_rules(config: &Config, names: &[String]) -> (Self, Vec<String>) {
         let protected: Vec<_> = config.protect.iter().map(|glob| &**glob).chain(["unstale:*"]).collect();
-        let (protect, ignored) =
-            (glob::key_globs(protected.iter().copied()), table_names(&config.mysql.ignore_statements));
-        let mut problems = Vec::from_iter(ignored.as_ref().err().map(|why| format!("mysql.ignore_statements: {why}")));
-        problems.extend(
-            protect
-                .is_err()
-                .then(|| r"a glob under `protect` has a broken [class]; write `\[` for a literal bracket".into()),
-        );
+        let protect = glob::key_globs(protected.iter().copied());
+        let ignored = table_names(&config.mysql.ignore_statements);
+        let mut problems = Vec::new();
+        if let Err(why) = &ignored {
+            problems.push(format!("mysql.ignore_statements: {why}"));
+        }
+        if protect.is_err() {
+            problems.push(r"a glob under `protect` has a broken [class]; write `\[` for a literal bracket".into());
+        }
         let mut plan = Self {
             rules: Vec::new(),
             targets: Vec::new(),
@@ -127,7 +128,9 @@ impl Plan {
             }
             if names.is_empty() || names.contains(&name) {
                 let added = plan.add(rule, name.clone(), config.guard.window.0, &protected);
-                problems.extend(added.err().map(|why| format!("rule {} ({name}): {why}", nth + 1)));
+                if let Err(why) = added {
+                    problems.push(format!("rule {} ({name}): {why}", nth + 1));
+                }
             }
         }
         plan.find_neighbours();
@@ -185,7 +188,7 @@ impl Plan {
         Ok(())
     }
 
-    /// They matter only where one of the two is a mirror, whose keys must never be lost.
+    /// Pairs the templates that may give the same keys, if one is a mirror's, since its keys must never be lost.
     fn find_neighbours(&mut self) {
         let mut pairs = Vec::new();
         for target in &self.targets {

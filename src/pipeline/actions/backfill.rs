@@ -278,7 +278,7 @@ impl<S: Source, C: Cache> Actions<S, C> {
         self.claim(rule, &items).await?;
         let outcomes = self.cache.swap(&writes, self.deadline.get(), false).await?;
         // Only the daemon has a deadline. It tries a refused write again later, but a command has to stop.
-        if self.deadline.get().is_none()
+        if !self.is_daemon()
             && let Some(why) = outcomes.iter().find_map(Outcome::refusal)
         {
             bail!("Redis refused a value: {why}");

@@ -49,4 +49,9 @@ impl<S: Source, C: Cache> Actions<S, C> {
             claim_names: RefCell::default(),
         }
     }
+
+    /// Only the daemon holds a lock, and only it has queues in which work can be tried again.
+    fn is_daemon(&self) -> bool {
+        self.deadline.get().is_some()
+    }
 }

@@ -24,8 +24,7 @@ const CHUNKS_AT_ONCE: usize = 3;
 pub enum Mode {
     /// Keys that are cached are rewritten, and only a mirror creates those that are not.
     Live,
-    /// Every rule creates keys. A new key is checked against its row once more, since the daemon skips a change that
-    /// comes while the key is not yet cached.
+    /// Every rule creates keys.
     Fill,
     /// Only values that differ are written.
     Mend,
@@ -57,7 +56,8 @@ fn write<'a>(rule: &Rule, item: Item<'a>, old: Cached, found: Found<Cached>, mod
 struct Rest<'a> {
     /// Somebody else wrote first.
     contested: Vec<Item<'a>>,
-    created: Vec<Item<'a>>,
+    /// They were given another value.
+    changed: Vec<Item<'a>>,
     failed: Vec<Item<'a>>,
 }
 
@@ -96,30 +96,48 @@ impl<S: Source, C: Cache> Actions<S, C> {
 
     async fn refresh_chunk<'a>(&self, chunk: &[Item<'a>], mode: Mode, on_write: OnWrite<'_>) -> Result<Vec<Item<'a>>> {
         let target = self.plan.target(chunk[0].origin.target);
-        let mut rest = Rest::default();
         for item in chunk {
             on_write(item.name, None);
         }
-        let mut rounds = vec![(chunk.to_vec(), mode, 1)];
-        while let Some((items, mode, attempt)) = rounds.pop() {
-            let writes = self.writes(target, items, mode, &mut rest).await?;
-            self.commit(&target.rule, writes, &mut rest, on_write).await?;
-            let contested = std::mem::take(&mut rest.contested);
-            let created = std::mem::take(&mut rest.created);
-            if mode == Mode::Fill && !created.is_empty() {
-                rounds.push((created, Mode::Mend, 1));
-            }
-            if attempt == ATTEMPTS {
-                rest.failed.extend(contested);
-            } else if !contested.is_empty() {
-                rounds.push((contested, mode, attempt + 1));
+        let Rest { mut failed, changed, .. } = self.rewrite(target, chunk.to_vec(), mode, on_write).await?;
+        // Live refreshes run one after another, so a later change gets a later one. Any other write can be overtaken
+        // by a live refresh that finds nothing to do, as for a row that is deleted while its key is not yet there.
+        // So what such a write has changed is checked against its row once more.
+        if mode != Mode::Live && !changed.is_empty() {
+            let checked = self.rewrite(target, changed, Mode::Mend, on_write).await?;
+            failed.extend(checked.failed);
+            // The check can be overtaken too. The daemon then queues a live refresh, and a command's writes are
+            // reported to the daemon's guard.
+            if self.is_daemon() {
+                failed.extend(checked.changed);
             }
         }
         if !target.rule.effect.keeps_every_row() {
-            self.cache.delete(std::mem::take(&mut rest.failed).into_iter()).await?;
+            self.cache.delete(std::mem::take(&mut failed).into_iter()).await?;
         }
         self.cache.announce(chunk.iter().copied()).await?;
-        Ok(rest.failed)
+        Ok(failed)
+    }
+
+    /// Writes each key's value, and starts again on those that somebody else has written meanwhile.
+    async fn rewrite<'a>(
+        &self,
+        target: &Target,
+        items: Vec<Item<'a>>,
+        mode: Mode,
+        on_write: OnWrite<'_>,
+    ) -> Result<Rest<'a>> {
+        let mut rest = Rest { contested: items, ..Rest::default() };
+        for _ in 0..ATTEMPTS {
+            let items = std::mem::take(&mut rest.contested);
+            let writes = self.writes(target, items, mode, &mut rest).await?;
+            self.commit(&target.rule, writes, &mut rest, on_write).await?;
+            if rest.contested.is_empty() {
+                break;
+            }
+        }
+        rest.failed.append(&mut rest.contested);
+        Ok(rest)
     }
 
     /// Reads the keys, and then the rows of those that are to be written.
@@ -235,8 +253,8 @@ impl<S: Source, C: Cache> Actions<S, C> {
                 }
                 match outcome {
                     Outcome::Written => {
-                        if !replaces {
-                            rest.created.push(write.item);
+                        if write.new != write.old {
+                            rest.changed.push(write.item);
                         }
                     }
                     Outcome::Changed => rest.contested.push(write.item),

@@ -27,11 +27,12 @@ impl Load {
         if matches!(self, Self::Mixed | Self::Losses) {
             for _ in 0..=world.below(8) {
                 pause(world.span(3 * WINDOW)).await;
-                change_at_random(world);
-                if self == Self::Losses {
-                    pause(world.span(WINDOW)).await;
+                // A loss starts a fill or a mend, and changes that come just then race with it.
+                if self == Self::Losses && !world.one_in(4) {
                     lose_at_random(world);
+                    pause(world.span(100)).await;
                 }
+                change_at_random(world, self);
             }
             return;
         }
@@ -62,12 +63,13 @@ impl Load {
     }
 }
 
-fn change_at_random(world: &World) {
+fn change_at_random(world: &World, load: Load) {
+    let deletes_one_in = if load == Load::Losses { 2 } else { 8 };
     let key = world.below(KEYS.len() as u64) as usize;
     let old = world.row_at(world.head(), key);
     let price = world.below(3) as u8;
     let row = match old {
-        Some(_) if world.one_in(8) => None,
+        Some(_) if world.one_in(deletes_one_in) => None,
         Some(old) if world.one_in(2) => Some(ItemRow { note: old.note.xor(Some(price)), ..old }),
         _ => Some(ItemRow { price, note: old.and_then(|old| old.note) }),
     };

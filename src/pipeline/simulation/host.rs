@@ -132,6 +132,8 @@ impl Host {
         let database =
             Database::load(self.config.clone(), plan.clone(), source, Telemetry::new(), &KnownKeys::new()).await?;
         let pipeline = Pipeline::resume(Actions::new(database, cache), &checkpoint, &reasons).await?;
+        // No other daemon wants the lock.
+        pipeline.set_deadline(tokio::time::Instant::now() + Duration::from_secs(86_400));
         Ok((Rc::new(pipeline), checkpoint))
     }
 

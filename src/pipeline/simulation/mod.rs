@@ -87,8 +87,9 @@ fn a_mirror_ends_up_whole_after_evictions_flushes_and_crashes() {
 }
 
 #[test]
-fn a_mirror_never_goes_back_to_an_older_row() {
-    never(find(SEEDS, Load::Losses, |setup| Setup { effect: MIRROR, ..setup }, outlives_clear));
+fn a_fill_that_races_with_a_change_mends_its_own_key() {
+    let adjust = |setup| Setup { effect: MIRROR, crashes: 0, ..setup };
+    never(find(SEEDS, Load::Losses, adjust, |findings| findings.longest_stale > 500));
 }
 
 #[test]

@@ -209,7 +209,12 @@ impl RowQueries for SimulatedSource {
             return Ok(Vec::new());
         }
         let select = |index: usize| Some((index, self.select(key_of(tuples[index]))?));
-        Ok(self.world.call(|| (0..tuples.len()).filter_map(select).collect()).await)
+        let rows = self.world.call(|| (0..tuples.len()).filter_map(select).collect()).await;
+        // A slow answer lets a later read of the same row overtake this one.
+        if self.world.setup.hiccups && self.world.one_in(3) {
+            pause(self.world.below(60)).await;
+        }
+        Ok(rows)
     }
 
     async fn any_rows(&self, _: &Rc<Table>, _: &[usize], _: usize) -> Result<Vec<Row>> {

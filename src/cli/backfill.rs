@@ -99,10 +99,8 @@ async fn fill(options: &Options, actions: &Actions<Db, Redis>, backfills: &[Tabl
         (&actions.database.source.server.id, &options.table, &options.filter, &actions.plan.fingerprint)
     );
     let key = format!("unstale:backfill:{}", hex::encode(md5::Md5::digest(identity)));
-    let on_key = async |command: redis::Cmd| {
-        actions.cache.store.run_on(&key, [command]).await.and_then(|[reply]| actions.cache.store.accepted(reply))
-    };
-    let saved: Option<Vec<u8>> = redis::from_redis_value(on_key(redis::cmd("GET").arg(&key).take()).await?)?;
+    let redis = &actions.cache.store;
+    let saved = redis.read_note(&key).await?;
     let mut resumed: Option<SavedCursor> =
         if options.restart { None } else { saved.and_then(|saved| serde_json::from_slice(&saved).ok()) };
     let first = backfills
@@ -135,8 +133,7 @@ async fn fill(options: &Options, actions: &Actions<Db, Redis>, backfills: &[Tabl
             stopped |= (&mut interrupted).now_or_never().is_some();
             if stopped || saved_at.elapsed() > PROGRESS_EVERY {
                 let progress = serde_json::to_vec(&(backfill.walk.table.name.to_string(), &chunk.cursor))?;
-                on_key(redis::cmd("SET").arg(&key).arg(progress).arg("EX").arg(PROGRESS_LIFETIME.as_secs()).take())
-                    .await?;
+                redis.write_note(&key, &progress, PROGRESS_LIFETIME).await?;
                 saved_at = Instant::now();
             }
             Ok(!stopped)
@@ -151,7 +148,7 @@ async fn fill(options: &Options, actions: &Actions<Db, Redis>, backfills: &[Tabl
     }
     bar.finish_and_clear();
     let unwritten = actions.sweep(&left.sweeps, &left.patterns, &|_, _| ()).await?;
-    on_key(redis::cmd("UNLINK").arg(&key).take()).await?;
+    redis.drop_note(&key).await?;
     let sweeps_a_mirror = left.sweeps.0.keys().any(|&id| actions.plan.target(id).rule.effect.keeps_every_row());
     ensure!(
         left.refreshes.is_empty() && unwritten.is_empty() && !sweeps_a_mirror,

@@ -10,6 +10,7 @@ pub mod lock;
 mod login;
 pub mod marker;
 mod node;
+mod notes;
 mod replicas;
 mod scan;
 mod swap;
@@ -200,14 +201,14 @@ impl Redis {
     }
 
     /// Runs commands that all concern one key.
-    pub async fn run_on<const N: usize>(&self, key: &str, commands: [Cmd; N]) -> Result<[Value; N]> {
+    async fn run_on<const N: usize>(&self, key: &str, commands: [Cmd; N]) -> Result<[Value; N]> {
         let replies = self.run(commands.map(|command| (self.owner(key.as_bytes()), command))).await?;
         let Ok(replies) = replies.try_into() else { bail!("a reply is missing") };
         Ok(replies)
     }
 
     /// Turns a refusal into an error.
-    pub fn accepted(&self, reply: Value) -> Result<Value> {
+    fn accepted(&self, reply: Value) -> Result<Value> {
         reply.extract_error().map_err(|error| self.primaries[0].failure(error))
     }
 }

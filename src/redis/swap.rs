@@ -18,6 +18,11 @@ static SCRIPT: LazyLock<redis::Script> = LazyLock::new(|| redis::Script::new(SOU
 const KEYS_PER_CALL: usize = 128;
 
 impl Redis {
+    /// Fails at once for an account that would fail at the first value which needs the script.
+    pub async fn check_may_script(&self) -> Result<()> {
+        self.primaries[0].call(redis::cmd("EVAL").arg("return 1").arg(0)).await
+    }
+
     pub(super) async fn compare_and_set(
         &self,
         writes: &[Swap<'_>],

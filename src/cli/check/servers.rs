@@ -76,7 +76,7 @@ async fn check_cache(report: &mut Report, config: &Config, plan: &Plan) -> Resul
         );
     }
     if plan.rules.iter().any(|rule| rule.effect.writes_values()) {
-        cache.primaries[0].call::<()>(redis::cmd("EVAL").arg("return 1").arg(0)).await?;
+        cache.check_may_script().await?;
     }
     Ok(cache)
 }

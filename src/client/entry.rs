@@ -7,7 +7,7 @@ use super::{ABSENT, LEASE_PREFIX};
 const RESERVED: &[u8] = b"\0unstale:";
 const ESCAPE: &[u8] = b"\0unstale:value:";
 
-pub(super) enum Stored {
+pub(super) enum StoredEntry {
     Value(Vec<u8>),
     Absent,
     Leased,
@@ -15,7 +15,7 @@ pub(super) enum Stored {
     Unknown,
 }
 
-impl Stored {
+impl StoredEntry {
     pub(super) fn decode(held: Vec<u8>) -> Self {
         if !held.starts_with(RESERVED) {
             Self::Value(held)

@@ -23,7 +23,7 @@ use std::time::Duration;
 use redis::{RedisError, RedisResult, aio::ConnectionLike};
 use tokio::time::{Instant, sleep};
 
-use entry::Stored;
+use entry::StoredEntry;
 use lease::{Claim, Lease};
 
 /// Starts the value of a key that a reader is filling.
@@ -122,11 +122,13 @@ impl<C: ConnectionLike + Clone + Send + 'static> LeaseCache<C> {
                 },
             };
             let left = self.max_wait.saturating_sub(began.elapsed());
-            match Stored::decode(held) {
-                Stored::Value(value) => return Ok(Some(value)),
-                Stored::Absent => return Ok(None),
-                Stored::Leased if !left.is_zero() => sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0).min(left)).await,
-                Stored::Leased | Stored::Unknown => return load().await,
+            match StoredEntry::decode(held) {
+                StoredEntry::Value(value) => return Ok(Some(value)),
+                StoredEntry::Absent => return Ok(None),
+                StoredEntry::Leased if !left.is_zero() => {
+                    sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0).min(left)).await
+                }
+                StoredEntry::Leased | StoredEntry::Unknown => return load().await,
             }
             pause = LONGEST_PAUSE.min(pause * 2);
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
-use super::setup::{Encoding, WINDOW};
+use super::setup::{Serializer, WINDOW};
 use super::world::{Commit, ItemRow, KEYS, Meaning, StoredValue, World, pause};
 use crate::consistency::Millis;
 
@@ -135,21 +135,21 @@ fn set_if(world: &World, key: usize, expected: Option<Meaning>, new: Meaning) ->
 }
 
 fn set(world: &World, key: usize, meaning: Meaning) {
-    world.store(key, Some(StoredValue { meaning, bytes: encode(key, meaning, world.setup.encoding) }), "a reader");
+    world.store(key, Some(StoredValue { meaning, bytes: encode(key, meaning, world.setup.serializer) }), "a reader");
     world.report(Some(key));
 }
 
-fn encode(key: usize, meaning: Meaning, encoding: Encoding) -> Vec<u8> {
+fn encode(key: usize, meaning: Meaning, serializer: Serializer) -> Vec<u8> {
     let ItemRow { price, note } = match meaning {
         Meaning::Lease(token) => return [crate::client::LEASE_PREFIX, &token.to_be_bytes()].concat(),
         Meaning::Row(None) => return Vec::new(),
         Meaning::Row(Some(row)) => row,
     };
-    let text = match (encoding, note) {
-        (Encoding::Opaque, _) => format!("Item[{price}, {note:?}]"),
+    let text = match (serializer, note) {
+        (Serializer::Opaque, _) => format!("Item[{price}, {note:?}]"),
         (_, Some(note)) => format!(r#"{{"id":{key},"price":{price},"note":{note}}}"#),
-        (Encoding::Json, None) => format!(r#"{{"id":{key},"price":{price},"note":null}}"#),
-        (Encoding::JsonWithoutNulls, None) => format!(r#"{{"id":{key},"price":{price}}}"#),
+        (Serializer::Json, None) => format!(r#"{{"id":{key},"price":{price},"note":null}}"#),
+        (Serializer::JsonWithoutNulls, None) => format!(r#"{{"id":{key},"price":{price}}}"#),
     };
     text.into()
 }

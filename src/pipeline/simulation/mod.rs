@@ -18,7 +18,7 @@ mod world;
 
 use self::application::Load;
 use self::run::{Findings, find};
-use self::setup::{DELETE, Encoding, MIRROR, REFRESH, Safeguard, Setup, WINDOW};
+use self::setup::{DELETE, MIRROR, REFRESH, Safeguard, Serializer, Setup, WINDOW};
 
 const SEEDS: u64 = 200;
 
@@ -72,7 +72,8 @@ fn no_stale_value_outlives_the_window() {
 fn under_leases_no_stale_value_outlives_the_clear() {
     never(find(SEEDS, Load::Mixed, leased, outlives_clear));
     // Such a value agrees with the new row as far as it goes, and only a quick commit makes it rare to see its lease.
-    let omitting = |setup| Setup { effect: DELETE, encoding: Encoding::JsonWithoutNulls, replicas: 0, ..leased(setup) };
+    let omitting =
+        |setup| Setup { effect: DELETE, serializer: Serializer::JsonWithoutNulls, replicas: 0, ..leased(setup) };
     never(find(SEEDS, Load::Mixed, omitting, outlives_clear));
 }
 
@@ -107,7 +108,7 @@ fn without_the_fence_a_value_from_before_the_commit_stays() {
 
 #[test]
 fn without_the_fence_a_leased_value_outlives_the_clear() {
-    let adjust = |setup| without(Safeguard::Fence, Setup { encoding: Encoding::Json, ..leased(setup) });
+    let adjust = |setup| without(Safeguard::Fence, Setup { serializer: Serializer::Json, ..leased(setup) });
     assert!(find(SEEDS, Load::Mixed, adjust, outlives_clear).is_some());
 }
 
@@ -131,8 +132,8 @@ fn a_reader_that_stalls_past_the_window_needs_a_lease() {
 fn a_stalled_readers_value_goes_long_before_the_window_closes() {
     // A round trip takes up to 4 ms here. An opaque value that was seen just before, while the commit was hidden,
     // waits for the guard's second look.
-    for (encoding, most) in [(Encoding::Json, 40), (Encoding::Opaque, 1040)] {
-        let adjust = |setup: Setup| Setup { encoding, ..setup.healthy() };
+    for (serializer, most) in [(Serializer::Json, 40), (Serializer::Opaque, 1040)] {
+        let adjust = |setup: Setup| Setup { serializer, ..setup.healthy() };
         never(find(SEEDS / 2, Load::HotKeyAndStraggler, adjust, |findings| findings.longest_stale > most));
     }
 }
@@ -140,11 +141,11 @@ fn a_stalled_readers_value_goes_long_before_the_window_closes() {
 #[test]
 fn a_hot_key_pays_few_extra_misses() {
     // A value that shows only some columns can cost a miss at the fence, and another when its window closes.
-    for (encoding, extra) in [(Encoding::Json, 1), (Encoding::JsonWithoutNulls, 2), (Encoding::Opaque, 4)] {
+    for (serializer, extra) in [(Serializer::Json, 1), (Serializer::JsonWithoutNulls, 2), (Serializer::Opaque, 4)] {
         for leases in [false, true] {
             let adjust = |setup: Setup| Setup {
                 effect: DELETE,
-                encoding,
+                serializer,
                 leases,
                 longest_commit: 1,
                 replicas: 0,
@@ -157,7 +158,7 @@ fn a_hot_key_pays_few_extra_misses() {
 
 #[test]
 fn a_refreshed_hot_key_never_misses() {
-    let adjust = |setup: Setup| Setup { effect: REFRESH, encoding: Encoding::Json, ..setup.healthy() };
+    let adjust = |setup: Setup| Setup { effect: REFRESH, serializer: Serializer::Json, ..setup.healthy() };
     never(find(SEEDS / 4, Load::HotKey, adjust, |findings| findings.misses > 0));
 }
 

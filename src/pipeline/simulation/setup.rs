@@ -11,7 +11,7 @@ pub const WINDOW: Millis = 3000;
 
 /// How the application writes a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Encoding {
+pub enum Serializer {
     Json,
     /// A value that was read before its column got a value agrees with the new row.
     JsonWithoutNulls,
@@ -46,7 +46,7 @@ pub const MIRROR: &str = "action: mirror";
 pub struct Setup {
     /// The rule's settings beside its table and key.
     pub effect: &'static str,
-    pub encoding: Encoding,
+    pub serializer: Serializer,
     pub leases: bool,
     /// Readers renew the TTL of what they find, which Redis reports like a write.
     pub renews: bool,
@@ -75,7 +75,7 @@ impl Setup {
     pub fn random(random: &mut Rng) -> Self {
         Self {
             effect: pick(random, [DELETE, DELETE, REFRESH, REFRESH_AS_CACHED, MIRROR]),
-            encoding: pick(random, [Encoding::Json, Encoding::JsonWithoutNulls, Encoding::Opaque]),
+            serializer: pick(random, [Serializer::Json, Serializer::JsonWithoutNulls, Serializer::Opaque]),
             leases: false,
             renews: random.bool(),
             // The report of the write, too, must arrive within the window.

@@ -310,6 +310,15 @@ mod tests {
     }
 
     #[test]
+    fn a_chain_too_long_to_analyse_still_names_its_tables() {
+        let chain = |links: usize| {
+            routes(&format!("SELECT id FROM product WHERE brand_id = :id AND (SELECT ''{})", "+''".repeat(links)), true)
+        };
+        assert_eq!(chain(1980), "product.id");
+        assert_eq!(chain(100_000), "product?");
+    }
+
+    #[test]
     fn a_lookup_is_followed_from_each_of_its_tables() {
         for (sql, expected) in [
             ("SELECT id FROM product WHERE brand_id = :id", "product.id"),

@@ -58,7 +58,9 @@ pub type Resolver<'a> = &'a dyn Fn(&TableName) -> Option<Relation>;
 
 /// SQL that can't be analysed gives every table that any of its words could name, with no equalities.
 pub fn analyse(sql: &str, database: &str, dialect: Dialect, resolve: Resolver<'_>) -> Joins {
-    if let Some(joins) = Analysis::run(sql, database, dialect, resolve) {
+    // Copying the deepest syntax tree that is allowed takes more stack than a thread has. Only what is used costs memory.
+    const STACK_BYTES: usize = 128 << 20;
+    if let Some(joins) = stacker::grow(STACK_BYTES, || Analysis::run(sql, database, dialect, resolve)) {
         return joins;
     }
     let mut guess = Joins { has_wildcard: true, is_guess: true, ..Joins::default() };

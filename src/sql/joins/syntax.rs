@@ -9,10 +9,22 @@ use sqlparser::dialect::MySqlDialect;
 use crate::model::quote;
 use crate::sql::token::{Dialect, Token, Tokens};
 
+/// A chain such as `a + b + c` becomes a tree as deep as it is long, and a deep tree overflows the stack. The library
+/// limits only the depth of parentheses.
+const MOST_WORDS_AND_OPERATORS: usize = 2000;
+
 /// Parses one query, and adds its names to `words` in lower case.
 ///
 /// The library knows neither `sql_mode` nor version comments, so it is given the text in one plain spelling.
 pub fn parse(sql: &str, dialect: Dialect, words: &mut BTreeSet<String>) -> Option<Query> {
+    let may_chain = |token: &Token<'_>| match token {
+        Token::Word(_) => true,
+        Token::Symbol(symbol) => !matches!(symbol, ',' | '.' | '(' | ')'),
+        Token::Quoted(_) | Token::Text(_) => false,
+    };
+    if Tokens::new(sql, dialect).filter(may_chain).count() > MOST_WORDS_AND_OPERATORS {
+        return None;
+    }
     let mut plain = String::new();
     let mut tokens = Tokens::new(sql, dialect);
     while let Some(token) = tokens.next() {

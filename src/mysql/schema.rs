@@ -106,6 +106,12 @@ async fn read(db: &Db, names: &[TableName]) -> Result<Vec<Relation>> {
         for (name, relation) in names.iter().zip(&mut relations) {
             if matches!(refusal_to_select(db, name).await?, Some(TABLE_DENIED | COLUMN_DENIED)) {
                 *relation = Relation::Denied;
+            } else if db.server.is_mariadb
+                && let Some(table) = relation.table()
+            {
+                // MariaDB hides foreign keys from an account whose grants are on columns, even on all of them. It
+                // refuses to show that account the table's definition, which gives it away.
+                *relation = with_definition(db, Table::clone(table)).await?;
             }
         }
     }

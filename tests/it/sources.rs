@@ -34,6 +34,14 @@ fn a_grant_on_some_columns_is_refused() {
 }
 
 #[test]
+fn a_grant_on_each_column_that_hides_foreign_keys_is_refused() {
+    let shop = Shop::alone(Flavor::MariaDb, &[]);
+    shop.sql("CREATE TABLE offer (id INT, product_id INT, FOREIGN KEY (product_id) REFERENCES product (id) ON DELETE CASCADE)");
+    grant_only(&shop, "SELECT (id, product_id) ON shop.offer");
+    expect_refusal(&shop.daemon(&["rules: [{table: shop.offer, key: 'offer:{id}'}]"]), &["GRANT SELECT ON shop.offer"]);
+}
+
+#[test]
 fn a_parent_without_a_grant_is_refused() {
     each(Flavor::covered(), |flavor| {
         let shop = Shop::alone(flavor, &[]);

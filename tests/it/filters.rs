@@ -40,6 +40,18 @@ cases! {
         change: "SET binlog_row_image = 'MINIMAL'; UPDATE product SET name = '' WHERE id = 2; UPDATE product SET stock = 0 WHERE id = 1",
         gone: &["product:1"], kept: &["product:2"],
     }
+    soft_delete_by_a_generated_column_under_a_minimal_image {
+        setup: "ALTER TABLE product ADD is_left INT AS (stock > 0) VIRTUAL",
+        config: "rules: [{table: shop.product, key: 'product:{id}', events: [delete], exists: {is_left: [1]}}]",
+        change: "SET binlog_row_image = 'MINIMAL'; UPDATE product SET name = '' WHERE id = 2; UPDATE product SET stock = 0 WHERE id = 1",
+        gone: &["product:1"], kept: &["product:2"],
+    }
+    row_that_moves_by_a_generated_column_under_a_minimal_image {
+        setup: "CREATE TABLE parcel (grams INT, kilos INT AS (grams DIV 1000) VIRTUAL); INSERT INTO parcel (grams) VALUES (1500)",
+        config: "rules: [{table: shop.parcel, key: 'parcels:{kilos}', events: [insert, delete]}]",
+        change: "SET binlog_row_image = 'MINIMAL'; UPDATE parcel SET grams = 2500",
+        gone: &["parcels:1", "parcels:2"], sweep: Sweep::Allowed,
+    }
     generated_column_that_a_cascade_changes {
         on: &[Flavor::MySql84, Flavor::MySql57, Flavor::MySql80, Flavor::MySql96],
         setup: LABELS, config: "rules: [{table: shop.label, key: 'label:{id}', columns: [is_used]}]",

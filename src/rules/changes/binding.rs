@@ -13,6 +13,8 @@ use crate::rules::{Catalog, Origin, Plan, Reason, Work};
 pub struct Binding {
     table: Rc<Table>,
     row_end: Option<usize>,
+    /// For each column, those that it is computed from. Only a generated column has any.
+    computed_from: Vec<Vec<usize>>,
     interests: Vec<Interest>,
     scratch: RefCell<Vec<u8>>,
 }
@@ -24,7 +26,13 @@ impl Binding {
         if interests.is_empty() {
             return None;
         }
-        Some(Self { row_end: table.row_end(), table, interests, scratch: RefCell::default() })
+        let mut computed_from = vec![Vec::new(); table.columns.len()];
+        for (column, definition) in table.columns.iter().enumerate() {
+            if definition.generated.is_some() {
+                computed_from[column] = table.with_sources(vec![column]).split_off(1);
+            }
+        }
+        Some(Self { row_end: table.row_end(), computed_from, table, interests, scratch: RefCell::default() })
     }
 
     /// Adds all that the row's change calls for to `work`.
@@ -63,7 +71,7 @@ impl Binding {
         let change = interest.cascade.unwrap_or(row.change);
         for output in &interest.outputs {
             let origin = Origin { target: output.target, table: Some(interest.table), change };
-            let moves = output.yields.sources().iter().flatten().any(|&column| row.may_have_changed(column));
+            let moves = output.yields.sources().iter().flatten().any(|&column| self.may_have_changed(row, column));
             if counts || moves {
                 keys += u64::from(self.add(plan, origin, output, row, Moment::Before, work));
             }
@@ -72,6 +80,18 @@ impl Binding {
             }
         }
         RuleCount { rows: counts.into(), keys }
+    }
+
+    #[inline]
+    fn may_have_changed(&self, row: &RowChange<'_>, column: usize) -> bool {
+        row.may_have_changed(column) || self.is_recomputed_unseen(row, column)
+    }
+
+    /// MariaDB leaves a virtual column out of a minimal image, even when the update changes what it is computed from.
+    #[inline]
+    fn is_recomputed_unseen(&self, row: &RowChange<'_>, column: usize) -> bool {
+        self.computed_from[column].iter().any(|&source| row.may_have_changed(source))
+            && row.after.is_some_and(|after| after.cell(column) == Cell::Absent)
     }
 
     /// Whether the filter's events and columns let this change through.
@@ -84,7 +104,7 @@ impl Binding {
         if filter.events.contains(&Change::Update) {
             return filter.watched.as_deref().is_none_or(any_changed);
         }
-        if !filter.exists.iter().any(|&(column, _)| row.may_have_changed(column)) {
+        if !filter.exists.iter().any(|&(column, _)| self.may_have_changed(row, column)) {
             return false;
         }
         let existed = self.meets(&filter.exists, row, Moment::Before);
@@ -118,7 +138,7 @@ impl Binding {
     ) -> bool {
         let sources = output.yields.sources();
         let write = |nth: usize, out: &mut Vec<u8>| match sources[nth] {
-            Some(column) => write_cell(row, moment, column, out),
+            Some(column) => self.write_cell(row, moment, column, out),
             None => Ok(false),
         };
         let mut targets = output.target..output.target + 1;
@@ -149,7 +169,7 @@ impl Binding {
         let mut verdict = Some(true);
         for (column, values) in conditions {
             text.clear();
-            match write_cell(row, moment, *column, text) {
+            match self.write_cell(row, moment, *column, text) {
                 Ok(is_value) if holds(values, &self.table.columns[*column], is_value.then_some(text)) => {}
                 Ok(_) => return Some(false),
                 Err(_) => verdict = None,
@@ -157,17 +177,26 @@ impl Binding {
         }
         verdict
     }
-}
 
-/// Appends a cell's text, or says `false` for NULL. Where the text can't be known, the error is the reason to sweep.
-#[inline]
-fn write_cell(row: &RowChange<'_>, moment: Moment, column: usize, out: &mut Vec<u8>) -> Result<bool, Reason> {
-    match row.cell(moment, column) {
-        Cell::Absent => Err(Reason::PartialRow),
-        Cell::Null => Ok(false),
-        Cell::Value(bytes) => match row.decoder.write(column, bytes, out) {
-            Ok(()) => Ok(true),
-            Err(_) => Err(Reason::Schema),
-        },
+    /// Appends a cell's text, or says `false` for NULL. Where the text can't be known, the error is the reason to sweep.
+    #[inline]
+    fn write_cell(
+        &self,
+        row: &RowChange<'_>,
+        moment: Moment,
+        column: usize,
+        out: &mut Vec<u8>,
+    ) -> Result<bool, Reason> {
+        if matches!(moment, Moment::After) && self.is_recomputed_unseen(row, column) {
+            return Err(Reason::PartialRow);
+        }
+        match row.cell(moment, column) {
+            Cell::Absent => Err(Reason::PartialRow),
+            Cell::Null => Ok(false),
+            Cell::Value(bytes) => match row.decoder.write(column, bytes, out) {
+                Ok(()) => Ok(true),
+                Err(_) => Err(Reason::Schema),
+            },
+        }
     }
 }

@@ -88,7 +88,7 @@ impl Column {
         // A column that becomes AUTO_INCREMENT gets new numbers in place of 0 and NULL.
         let is_renumbered = new.auto_increment && !self.auto_increment;
         let is_recomputed = new.generated.is_some() && new.generated != self.generated;
-        let is_padded_anew = self.declared.contains("zerofill") != new.declared.contains("zerofill");
+        let is_padded_anew = self.zero_padding() != new.zero_padding();
         !loses_nulls
             && !is_renumbered
             && !is_recomputed
@@ -97,13 +97,30 @@ impl Column {
             && self.fits_in(new)
     }
 
+    /// The sizes that decide how many zeros a ZEROFILL number is printed with.
+    fn zero_padding(&self) -> Option<Vec<u32>> {
+        if self.declared.contains("zerofill") { Some(type_sizes(&self.declared)) } else { None }
+    }
+
+    /// The most bytes that one character takes. No character set needs more than four.
+    fn character_bytes(&self) -> u32 {
+        match self.charset_name() {
+            "ascii" | "latin1" => 1,
+            "utf8" | "utf8mb3" => 3,
+            _ => 4,
+        }
+    }
+
     fn charset_name(&self) -> &str {
         self.collation.split('_').next().unwrap_or_default()
     }
 
     fn keeps_characters(&self, new: &Self) -> bool {
         const WHOLE_OF_UNICODE: [&str; 4] = ["utf8mb4", "utf16", "utf16le", "utf32"];
-        self.charset_name() == new.charset_name() || WHOLE_OF_UNICODE.contains(&new.charset_name())
+        match (self.charset_name(), new.charset_name()) {
+            ("ascii", "latin1") | ("ascii" | "latin1", "utf8" | "utf8mb3") => true,
+            (old, new) => old == new || WHOLE_OF_UNICODE.contains(&new),
+        }
     }
 
     fn fits_in(&self, new: &Self) -> bool {
@@ -112,19 +129,22 @@ impl Column {
                 (unsigned == new_unsigned && new_bytes >= bytes) || (unsigned && new_bytes > bytes)
             }
             (Kind::Text { length, padded, .. }, Kind::Text { length: new_length, padded: new_padded, .. }) => {
-                // The TEXT types count bytes, of which a character can take four. CHAR and VARCHAR count characters.
+                // The TEXT types count bytes, of which a character can take several. CHAR and VARCHAR count characters.
                 let counts_bytes = |column: &Self| column.declared.contains("text");
                 let names = [self.charset_name(), new.charset_name()];
                 let keeps_bytes = names[0] == names[1] || names.iter().all(|name| name.starts_with("utf8"));
                 let is_same_unit = !counts_bytes(new) || (counts_bytes(self) && keeps_bytes);
-                let needed = if is_same_unit { *length } else { length.saturating_mul(4) };
+                let needed = if is_same_unit { *length } else { length.saturating_mul(new.character_bytes()) };
                 let loses_trailing_spaces = *new_padded && !padded;
                 *new_length >= needed && !loses_trailing_spaces
             }
             (Kind::Binary { length, padded: false }, Kind::Binary { length: new_length, padded: false }) => {
                 new_length >= length
             }
-            (Kind::Enum(old), Kind::Enum(new)) | (Kind::Set(old), Kind::Set(new)) => new.names.starts_with(&old.names),
+            (Kind::Enum(old), Kind::Enum(new)) | (Kind::Set(old), Kind::Set(new)) => {
+                // Labels that are shown with a `?` can differ and still look the same.
+                old.all_exact() && new.names.starts_with(&old.names)
+            }
             (Kind::Decimal { .. }, _) => {
                 let loses_sign = new.declared.contains("unsigned") && !self.declared.contains("unsigned");
                 self.kind == new.kind

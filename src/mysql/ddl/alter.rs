@@ -47,6 +47,7 @@ const OPTIONS: &[&str] = &[
     "PASSWORD",
     "TABLE_CHECKSUM",
     "CHAR SET",
+    "SEQUENCE",
 ];
 
 /// Words that stand between clauses, and whole clauses that leave every row as it is.
@@ -172,7 +173,18 @@ fn clause(sql: &mut Parser<'_>, change: &mut TableChange) -> Option<()> {
         sql.column()
     };
     if sql.eat("ADD") {
-        addition(sql, change);
+        sql.eat_all(&["COLUMN", "IF NOT EXISTS"]);
+        if sql.eat("(") {
+            // A list in parentheses can hold keys as well as columns.
+            sql.list(|sql| {
+                addition(sql, change);
+                skip_rest_of_item(sql);
+                Some(())
+            })?;
+            sql.require(")")?;
+        } else {
+            addition(sql, change);
+        }
     } else if sql.eat("DROP") {
         if sql.sees(&["FOREIGN KEY", "CONSTRAINT"]) {
             change.unlinked = true;
@@ -225,10 +237,15 @@ fn key_columns(mut sql: Parser<'_>) -> Vec<String> {
     }
     let column = |sql: &mut Parser<'_>| {
         let name = sql.name();
-        while !sql.at_end() && !sql.sees(&[",", ")"]) {
-            sql.skip();
-        }
+        skip_rest_of_item(sql);
         name
     };
     sql.list(column).unwrap_or_default()
+}
+
+/// Moves to the end of the current item of a list in parentheses.
+fn skip_rest_of_item(sql: &mut Parser<'_>) {
+    while !sql.at_end() && !sql.sees(&[",", ")"]) {
+        sql.skip();
+    }
 }

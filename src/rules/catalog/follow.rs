@@ -349,6 +349,10 @@ mod tests {
                 "link?; product.id",
             ),
             ("SELECT id FROM (SELECT id FROM product ORDER BY line_id LIMIT 3) top WHERE id = :id", "product?"),
+            (
+                "SELECT COUNT(*) FROM (SELECT line_id x FROM link UNION ALL SELECT id + 1 FROM brand) u WHERE x = :id",
+                "link.line_id; brand?",
+            ),
         ] {
             assert_eq!(routes(sql, false), expected, "{sql}");
         }

@@ -45,12 +45,21 @@ pub struct Analysis<'a> {
     scopes: Vec<Vec<FromItem>>,
     ctes: Vec<(TableAlias, Query)>,
     selects: usize,
+    /// For each [`Term::Merged`], the reads of each branch of its UNION, and what it stands for in that branch.
+    merged: Vec<Vec<(Range<usize>, Term)>>,
 }
 
 impl Analysis<'_> {
     pub fn run(sql: &str, database: &str, dialect: Dialect, resolve: Resolver<'_>) -> Option<Joins> {
-        let mut analysis =
-            Analysis { joins: Joins::default(), database, resolve, scopes: Vec::new(), ctes: Vec::new(), selects: 0 };
+        let mut analysis = Analysis {
+            joins: Joins::default(),
+            database,
+            resolve,
+            scopes: Vec::new(),
+            ctes: Vec::new(),
+            selects: 0,
+            merged: Vec::new(),
+        };
         analysis.statement(sql, dialect)?;
         Some(analysis.joins)
     }
@@ -63,11 +72,22 @@ impl Analysis<'_> {
         for branch in branches {
             for (name, (_, term)) in names.iter().zip(branch.columns) {
                 if let Some(term) = term {
-                    self.hold(branch.reads.clone(), &[(Term::Result(name.clone()), term)]);
+                    self.hold_result(branch.reads.clone(), name, term);
                 }
             }
         }
         Some(())
+    }
+
+    /// Notes what a column of the result shows. If it comes from a UNION, that differs from branch to branch.
+    fn hold_result(&mut self, reads: Range<usize>, name: &str, term: Term) {
+        if let Term::Merged(nth) = term {
+            for (reads, term) in self.merged[nth].clone() {
+                self.hold_result(reads, name, term);
+            }
+        } else {
+            self.hold(reads, &[(Term::Result(name.into()), term)]);
+        }
     }
 
     /// Notes that the equalities are true of every row of these reads that bears on the result.
@@ -168,7 +188,7 @@ impl Analysis<'_> {
         if let GroupByExpr::Expressions(groups, _) = &select.group_by
             && !groups.is_empty()
         {
-            let grouped: Vec<_> = groups.iter().map(|group| self.term(group)).collect();
+            let grouped: Vec<_> = groups.iter().map(|group| self.group_term(group, &columns)).collect();
             for (_, term) in &mut columns {
                 if !grouped.contains(term) {
                     *term = None;
@@ -176,6 +196,20 @@ impl Analysis<'_> {
             }
         }
         Some(columns)
+    }
+
+    /// What an item of GROUP BY stands for. It may name a column of the result, by its position or by its alias.
+    fn group_term(&self, group: &Expr, results: &Columns) -> Option<Term> {
+        if let Ok(position) = group.to_string().parse::<usize>() {
+            return results.get(position.checked_sub(1)?)?.1.clone();
+        }
+        // The server prefers a table's column to an alias of the same name.
+        if let [name] = &path(group)[..]
+            && column_of(self.scopes.last()?, name).is_none()
+        {
+            return results.iter().find(|(alias, _)| same_name(alias, name))?.1.clone();
+        }
+        self.term(group)
     }
 
     fn joined_tables(&mut self, tables: &TableWithJoins) -> Option<()> {
@@ -202,6 +236,13 @@ impl Analysis<'_> {
                     let (left, right) = self.scopes.last()?[first_item..].split_at(right_item - first_item);
                     for name in names.iter().flat_map(parts) {
                         equalities.extend(column_of(left, &name).flatten().zip(column_of(right, &name).flatten()));
+                    }
+                }
+                JoinConstraint::Natural => {
+                    self.joins.has_wildcard = true;
+                    let (left, right) = self.scopes.last()?[first_item..].split_at(right_item - first_item);
+                    for (name, _) in right.iter().flat_map(|item| item.columns.iter().flatten()) {
+                        equalities.extend(column_of(left, name).flatten().zip(column_of(right, name).flatten()));
                     }
                 }
                 JoinConstraint::None => {}
@@ -277,7 +318,10 @@ impl Analysis<'_> {
 
     fn derived(&mut self, query: &Query) -> Option<Columns> {
         let mut branches = self.query(query)?;
-        let is_transparent = branches.len() == 1 && branches[0].is_row_wise;
+        if branches.len() > 1 {
+            return Some(self.merge(&branches));
+        }
+        let is_transparent = branches[0].is_row_wise;
         let mut columns = branches.swap_remove(0).columns;
         if !is_transparent {
             for (_, term) in &mut columns {
@@ -285,6 +329,29 @@ impl Analysis<'_> {
             }
         }
         Some(columns)
+    }
+
+    /// The columns of a UNION. Each equals a column of a branch only for the rows of that branch.
+    fn merge(&mut self, branches: &[Branch]) -> Columns {
+        let first = &branches[0].columns;
+        let mut columns = Columns::new();
+        for (position, (name, _)) in first.iter().enumerate() {
+            let merged = Term::Merged(self.merged.len());
+            let mut meanings = Vec::new();
+            for branch in branches {
+                // The counts differ if a `*` stands for columns that aren't known, and then positions mean nothing.
+                if branch.is_row_wise
+                    && branch.columns.len() == first.len()
+                    && let Some(term) = &branch.columns[position].1
+                {
+                    self.hold(branch.reads.clone(), &[(merged.clone(), term.clone())]);
+                    meanings.push((branch.reads.clone(), term.clone()));
+                }
+            }
+            self.merged.push(meanings);
+            columns.push((name.clone(), Some(merged)));
+        }
+        columns
     }
 
     /// Adds the equalities that follow from a condition being true.
@@ -300,10 +367,12 @@ impl Analysis<'_> {
                 self.subqueries_in(condition)
             }
             Expr::In { expr, target: InTarget::Subquery(subquery), negated: false, .. } => {
-                let inner = self.derived(subquery)?.into_iter().next()?.1;
-                equalities.extend(self.term(expr).zip(inner));
-                self.subqueries_in(expr)
+                self.member_of(expr, subquery, equalities)
             }
+            Expr::AnyOp { left, compare_op: BinaryOperator::Eq, right, .. } => match &**right {
+                Expr::Subquery(subquery) => self.member_of(left, subquery, equalities),
+                _ => self.subqueries_in(condition),
+            },
             Expr::Exists { subquery, negated: false } => {
                 if let [only] = &self.query(subquery)?[..] {
                     equalities.extend_from_slice(&only.equalities);
@@ -312,6 +381,13 @@ impl Analysis<'_> {
             }
             _ => self.subqueries_in(condition),
         }
+    }
+
+    /// Adds the equality that follows from an expression being among a subquery's results.
+    fn member_of(&mut self, expr: &Expr, subquery: &Query, equalities: &mut Vec<Equality>) -> Option<()> {
+        let inner = self.derived(subquery)?.into_iter().next()?.1;
+        equalities.extend(self.term(expr).zip(inner));
+        self.subqueries_in(expr)
     }
 
     fn subqueries_in(&mut self, node: &impl Visit) -> Option<()> {

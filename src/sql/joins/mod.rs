@@ -23,6 +23,8 @@ pub enum Term {
     Parameter(String),
     /// A column of the result, in lower case.
     Result(String),
+    /// A column of a UNION that another SELECT reads, by its number among all such columns.
+    Merged(usize),
 }
 
 pub type Equality = (Term, Term);

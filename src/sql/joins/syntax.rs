@@ -23,6 +23,14 @@ pub fn parse(sql: &str, dialect: Dialect, words: &mut BTreeSet<String>) -> Optio
                 Token::Quoted(name) => plain += &quote(&format!(":{name}")),
                 _ => return None,
             },
+            // The library doesn't know LOCK IN SHARE MODE, which has no bearing on the rows that are read.
+            Token::Word(_)
+                if token.is("LOCK")
+                    && tokens.clone().next().is_some_and(|next| next.is("IN"))
+                    && tokens.clone().nth(1).is_some_and(|next| next.is("SHARE")) =>
+            {
+                tokens.nth(2);
+            }
             Token::Word(word) => {
                 words.insert(word.to_lowercase());
                 if plain.ends_with(char::is_alphanumeric) {

@@ -1,6 +1,6 @@
 //! A rule follows every table that its SQL reads.
 
-use crate::case::{LIVE_AND_STOPPED, Sweep, cases};
+use crate::case::{Case, LIVE_AND_STOPPED, Sweep, cases};
 use crate::support::{Cache, Flavor, NO_GUARD, ONE_OF_EACH, Shop, USER, each, exited, expect_words};
 
 /// A brand has lines, and a product is of the line that its category stands for.
@@ -61,6 +61,31 @@ cases! {
         setup: brands!(), config: BY_VIEW, change: LINKS_FIRST,
         gone: &["product:1"], sweep: Sweep::For("lookup"),
     }
+}
+
+#[test]
+fn other_spellings_of_a_lookup_give_exact_keys_too() {
+    let lookups = [
+        "SELECT product_id p FROM shop.link WHERE brand_id = :id GROUP BY 1",
+        "SELECT product_id p FROM shop.link WHERE brand_id = :id GROUP BY p",
+        "SELECT product_id p FROM shop.link WHERE brand_id = :id LOCK IN SHARE MODE",
+        "SELECT product_id p FROM shop.link NATURAL JOIN shop.line WHERE brand_id = :id",
+        "SELECT id p FROM shop.product WHERE id = ANY (SELECT product_id FROM shop.link WHERE brand_id = :id)",
+        "SELECT p FROM (SELECT category_id p, brand_id b FROM shop.line UNION SELECT product_id, brand_id FROM shop.link) u WHERE b = :id",
+        "SELECT id p FROM shop.product WHERE id IN (SELECT product_id FROM shop.link WHERE brand_id = :id UNION SELECT category_id FROM shop.line WHERE brand_id = :id)",
+    ];
+    each(lookups, |lookup| {
+        Case {
+            on: ONE_OF_EACH,
+            setup: brands!(),
+            config: &format!("rules: [{{table: shop.brand, key: 'product:{{p}}', lookup: '{lookup}'}}]"),
+            change: LINKS_FIRST,
+            gone: &["product:1"],
+            kept: &["product:2"],
+            ..Case::PLAIN
+        }
+        .check();
+    });
 }
 
 #[test]

@@ -235,10 +235,6 @@ impl Placeholder {
     pub fn keeps_text(&self) -> bool {
         self.filters.iter().all(|filter| matches!(filter, Filter::Lower | Filter::Upper))
     }
-
-    pub fn folds_case(&self) -> bool {
-        self.filters.iter().any(|filter| matches!(filter, Filter::Lower | Filter::Upper))
-    }
 }
 
 #[cfg(test)]

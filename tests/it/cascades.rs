@@ -140,6 +140,15 @@ cases! {
         change: "DELETE FROM product WHERE id = 1",
         gone: &["label:ket-1"], sweep: Sweep::Allowed,
     }
+    child_with_an_accent_under_a_filter {
+        on: ONE_OF_EACH,
+        setup: "CREATE UNIQUE INDEX by_sku ON product (sku);
+                CREATE TABLE label (sku VARCHAR(32), FOREIGN KEY (sku) REFERENCES product (sku) ON DELETE CASCADE);
+                INSERT INTO label VALUES ('Két-1')",
+        config: "rules: [{table: shop.label, key: ['label:{sku|lower}', 'hex:{sku|hex}']}]",
+        change: "DELETE FROM product WHERE id = 1",
+        gone: &["label:két-1", "hex:4bc3a9742d31"], kept: &["label:other"], sweep: Sweep::Allowed,
+    }
     foreign_key_added_later {
         timings: LIVE_AND_STOPPED,
         change: "ALTER TABLE product ADD FOREIGN KEY (category_id) REFERENCES category (id) ON DELETE CASCADE;

@@ -8,8 +8,9 @@ use crate::config::{Conditions, Scalar};
 use crate::model::{Change, Reaction, Table};
 use crate::rules::catalog::follow::{Followed, Lookup, Route};
 use crate::rules::catalog::validate;
-use crate::rules::plan::Rule;
+use crate::rules::plan::{Rule, TargetKind};
 use crate::rules::{Catalog, Reason, Scope, Sweep, TableId, TargetId};
+use crate::template::Placeholder;
 
 const EVERY_CHANGE: [Change; 3] = [Change::Insert, Change::Update, Change::Delete];
 
@@ -242,21 +243,20 @@ fn add_cascading_outputs(catalog: &Catalog, cascade: &Cascade, in_child: &Output
     if cascade.nulls {
         sides.push(columns.iter().map(|&column| after(column)).collect());
     }
-    // A child's text need only equal its parent's by the collation.
-    let has_other_spellings = |sources: &Sources| {
-        target.template.placeholders().any(|placeholder| {
-            sources[placeholder.column].is_some()
-                && child.columns[columns[placeholder.column]].ignores_case
-                && !placeholder.folds_case()
-        })
-    };
     for sources in sides {
         match (&in_child.yields, sources) {
             (Yield::Key(_), Some(sources)) => {
-                if has_other_spellings(&sources) && (target.is_pattern() || target.is_field()) {
-                    outputs.push(sweep(target.id));
-                } else if has_other_spellings(&sources) {
+                // A child's text need only equal its parent's by the collation, which may ignore accents too.
+                let may_differ = |placeholder: &&Placeholder| {
+                    sources[placeholder.column].is_some() && child.columns[columns[placeholder.column]].ignores_case
+                };
+                let differing: Vec<_> = target.template.placeholders().filter(may_differ).collect();
+                // A scan can tell another spelling only in a whole key that shows the text, as a digest doesn't.
+                let is_recognizable = target.kind == TargetKind::Key && differing.iter().all(|part| part.keeps_text());
+                if !differing.is_empty() && is_recognizable {
                     outputs.push(Output { target: target.id, yields: Yield::Spellings(sources.clone()) });
+                } else if !differing.is_empty() {
+                    outputs.push(sweep(target.id));
                 }
                 outputs.push(Output { target: target.id, yields: Yield::Key(sources) });
             }

@@ -29,11 +29,20 @@ local function holds_fields(key, first, last)
   return true
 end
 
+-- HSET takes away a field's own expiry. A Redis that has no such expiries answers the question with an error.
+local has_field_expiries = true
+local function set_field(key, field, value, may_expire)
+  local expiry = may_expire and has_field_expiries and redis.pcall('HPEXPIRETIME', key, 'FIELDS', 1, field)
+  if expiry and expiry.err then has_field_expiries = false end
+  redis.call('HSET', key, field, value)
+  if expiry and (expiry[1] or 0) > 0 then redis.call('HPEXPIREAT', key, expiry[1], 'FIELDS', 1, field) end
+end
+
 local function write_hash(key, kind, ttl, first, last)
   if kind == 'text' or kind == 'other' then redis.call('UNLINK', key) end
   -- Fields are removed last, since a hash that is empty for a moment loses its expiry.
   for at = first, last, 3 do
-    if ARGV[at + 2] ~= '' then redis.call('HSET', key, ARGV[at], ARGV[at + 2]:sub(2)) end
+    if ARGV[at + 2] ~= '' then set_field(key, ARGV[at], ARGV[at + 2]:sub(2), ttl ~= 'never' and kind == 'hash') end
   end
   for at = first, last, 3 do
     if ARGV[at + 2] == '' then redis.call('HDEL', key, ARGV[at]) end
@@ -54,7 +63,7 @@ for nth, key in ipairs(KEYS) do
 
   if not is_same then changed[#changed + 1] = nth
   elseif field and count == 0 then redis.pcall('HDEL', key, field)
-  elseif field then redis.call('HSET', key, field, ARGV[first])
+  elseif field then set_field(key, field, ARGV[first], ttl ~= 'never')
   elseif form == 'h' then
     -- A key that changes its type keeps its expiry too.
     local left = ttl == 'keep' and kind ~= 'hash' and redis.call('PTTL', key)

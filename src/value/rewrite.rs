@@ -120,12 +120,18 @@ impl<'a> Rewriter<'a> {
                 }
                 continue;
             };
+            // A mirror's rule names the fields, so one in an earlier spelling gives way to the rule's.
+            if is_mirror && fields[nth].name.as_bytes() != &**name {
+                continue;
+            }
             is_present[nth] = true;
             let new = self.new_value(&fields[nth], row);
             if self.follows_application() && agrees() {
                 members.push(kept);
             } else if let Some(new) = new {
-                if self.follows_application() && !has_same_form(&fields[nth], value, &new, is_hash) {
+                if self.follows_application()
+                    && (may_be_withheld(value, &new) || !has_same_form(&fields[nth], value, &new, is_hash))
+                {
                     return None;
                 }
                 members.push((kept.0, new.into()));
@@ -173,6 +179,16 @@ impl<'a> Rewriter<'a> {
 fn is_not_found_word(value: &Cached) -> bool {
     let Cached::Text(bytes) = value else { return false };
     str::from_utf8(bytes).is_ok_and(|text| matches!(text, "{}" | "[]") || !text.contains(['{', '[']))
+}
+
+/// Whether the application may have blanked or masked a field on purpose, so that the column's value would be a leak.
+fn may_be_withheld(old: &[u8], new: &[u8]) -> bool {
+    const MASKS: [&str; 7] = ["**", "••", "xxx", "…", "filtered", "redacted", "hidden"];
+    if new == b"null" {
+        return false;
+    }
+    let old = String::from_utf8_lossy(old).to_lowercase();
+    matches!(&*old, "null" | "" | "\"\"") || MASKS.iter().any(|mask| old.contains(mask))
 }
 
 /// Whether a reader that took the old value for a field can take the new one.

@@ -177,3 +177,31 @@ fn each_pass_of_the_repeated_hour_has_its_own_instant() {
     shop.cache.expect_value("a:90", r#"{"at":"2024-10-27T02:30:00+01:00"}"#);
     shop.cache.expect_value("b:90", r#"{"at":1729992600}"#);
 }
+
+#[test]
+fn a_column_that_was_blanked_or_masked_is_not_revealed() {
+    let shop = Shop::usual();
+    let daemon = refreshing(&shop, "ttl: 1h").started();
+    for sku in ["null", r#""""#, r#""P***2""#, r#""[FILTERED]""#] {
+        let value = format!(r#"{{"id":2,"sku":{sku},"name":"Pan","categoryId":10,"price":18,"stock":12}}"#);
+        shop.cache.set("product:2", &value);
+        shop.restock_and_sync(&daemon, 2);
+        assert_eq!(shop.cache.get("product:2"), None, "{sku}");
+    }
+}
+
+#[test]
+fn a_field_keeps_an_expiry_of_its_own() {
+    each([("value: {columns: stock, type: hash}", "5"), ("field: stock, value: {columns: stock}", "null")], |case| {
+        let (settings, old) = case;
+        let mut shop = Shop::usual();
+        shop.cache = Redis::start_with(CacheFlavor::Redis8, &[]);
+        let daemon = refreshing(&shop, settings).started();
+        shop.cache.call::<()>(&["HSET", "product:1", "stock", old]);
+        shop.cache.call::<()>(&["HEXPIRE", "product:1", "3600", "FIELDS", "1", "stock"]);
+        shop.restock_and_sync(&daemon, 1);
+        assert!(shop.cache.call::<String>(&["HGET", "product:1", "stock"]).contains('6'));
+        let left: Vec<i64> = shop.cache.call(&["HTTL", "product:1", "FIELDS", "1", "stock"]);
+        assert!(matches!(left[..], [3500..=3600]), "{left:?}");
+    });
+}

@@ -107,3 +107,25 @@ fn a_checkpoint_of_format_1_is_taken_up_from_the_file_or_the_marker() {
         wait_for("the old marker to be replaced", || shop.cache.call::<u32>(&["HLEN", "unstale:marker"]) == 1);
     });
 }
+
+#[test]
+fn a_rule_that_is_taken_out_and_put_back_misses_nothing() {
+    let shop = Shop::usual();
+    let both = "rules: [{table: shop.product, key: 'product:{id}'}, {table: shop.product, key: 'by-id:{id}'}]";
+    let mut daemon = shop.daemon(&[both, NO_GUARD]).started();
+    daemon.wait_for_checkpoint(&shop.db);
+    assert_eq!(daemon.stop(), 0);
+    let with_both = daemon.config();
+    daemon.write_config(&with_both.replace(both, OTHER_KEYS));
+    daemon.start();
+    shop.cache.fill(&["product:1", "product:2"]);
+    restock(&shop.db, 1..=1);
+    daemon.wait_for_checkpoint(&shop.db);
+    assert_eq!(daemon.stop(), 0);
+    shop.cache.expect_kept(&["product:1"]);
+
+    daemon.write_config(&with_both);
+    daemon.start();
+    daemon.sync();
+    assert_eq!(shop.cache.keys("product:?"), ["product:2"]);
+}

@@ -31,6 +31,8 @@ pub struct RuleChoice<'a> {
     pub checkpoints: Vec<&'a Checkpoint>,
     /// The rules that it was before it was edited.
     pub predecessors: BTreeSet<&'a str>,
+    /// An edit of the rule has run since, and has been taken back.
+    pub was_replaced: bool,
     /// A primary has lost the rule's marker, and perhaps all its keys.
     pub is_emptied: bool,
     /// A primary may hold keys that were deleted long ago.
@@ -58,12 +60,28 @@ pub fn choose<'a>(plan: &Plan, now: &Checkpoint, own: Option<&'a Checkpoint>, pr
     for entry in primaries.iter().flat_map(|primary| &primary.entries) {
         let has_our_rules =
             entry.rules.len() == now.rules.len() && plan.rules.iter().all(|rule| entry.record_of(rule).is_some());
-        let is_ours = (has_our_rules && is_of_source(entry, now)) || own.is_some_and(|own| own.writer == entry.writer);
+        let is_our_last = own.is_some_and(|own| own.writer == entry.writer);
+        let is_ours =
+            (has_our_rules && is_of_source(entry, now)) || (is_our_last && !has_removed_rule(entry, plan, &choice));
         if is_ours && entry.field() != now.field() {
             choice.superseded.push(entry.field());
         }
     }
     choice
+}
+
+/// Whether the entry holds the only position of a rule that was taken out of the config, and may be put back. A mirror
+/// needs none, since it is filled when it comes back.
+fn has_removed_rule(entry: &Checkpoint, plan: &Plan, choice: &Choice<'_>) -> bool {
+    for (fingerprint, record) in &entry.rules {
+        let is_it = |rule: &Rule| rule.fingerprint == *fingerprint || rule.fingerprint_in_format_1 == *fingerprint;
+        let is_kept = plan.rules.iter().any(|rule| is_it(rule));
+        let is_edited = choice.rules.iter().any(|rule| rule.predecessors.contains(&**fingerprint));
+        if !is_kept && !is_edited && !record.is_mirror {
+            return true;
+        }
+    }
+    false
 }
 
 fn is_of_source(entry: &Checkpoint, now: &Checkpoint) -> bool {
@@ -92,6 +110,11 @@ fn choose_for<'a>(
         is_own_overtaken &= own.zip(found.first()).is_some_and(|(own, voucher)| {
             voucher.writer != own.writer && voucher.resume.includes(&own.resume) && voucher.resume != own.resume
         });
+        if let Some(voucher) = found.first() {
+            for later in entries.iter().filter(|entry| entry.saved > voucher.saved) {
+                choice.was_replaced |= later.rules.values().any(|record| record.replaces.contains(&rule.fingerprint));
+            }
+        }
         if found.is_empty() {
             for predecessor in predecessors(&now.rules[&rule.fingerprint], entries.iter().copied().chain(own)) {
                 choice.predecessors.insert(predecessor);

@@ -34,7 +34,7 @@ pub fn owed_at_start(
     };
     let is_whole =
         !choice.checkpoints.is_empty() && choice.checkpoints.iter().all(left_it_whole) && rule.effect.ttl().is_none();
-    if is_whole && inherited.is_none() { None } else { Some((Owed::Fill, Reason::Fill)) }
+    if is_whole && !choice.was_replaced && inherited.is_none() { None } else { Some((Owed::Fill, Reason::Fill)) }
 }
 
 /// What the chosen checkpoints say of a rule, and of those that it was before an edit.

@@ -201,3 +201,71 @@ fn audit_reports_the_rows_that_it_lacks_and_those_that_have_left_it() {
     assert_eq!(keys(&shop), numbered("product:", 1..=2));
     exited(0, &daemon.cli(&["audit"]));
 }
+
+const HASHES: &str = "rules: [{table: shop.product, key: 'product:{id}', action: mirror, value: {type: hash}}]";
+
+fn field(shop: &Shop, key: &str, name: &str) -> Option<String> {
+    shop.cache.call(&["HGET", key, name])
+}
+
+#[test]
+fn a_new_one_removes_the_keys_of_earlier_rows_and_no_others() {
+    let shop = Shop::usual();
+    shop.cache.set_all(&[("product:7", r#"{"id":7,"sku":"OLD-7"}"#), ("product:8", "41")]);
+    shop.cache.call::<()>(&["SADD", "product:9", "al"]);
+    let _daemon = filled(&shop, "");
+    assert_eq!(keys(&shop), ["product:1", "product:2", "product:3", "product:8", "product:9"]);
+}
+
+#[test]
+fn it_is_filled_again_when_an_edit_is_taken_back() {
+    let shop = Shop::usual();
+    for settings in ["", "when: {category_id: 20}"] {
+        let mut daemon = filled(&shop, settings);
+        // The marker says that no key was evicted only after the daemon has looked twice.
+        std::thread::sleep(std::time::Duration::from_millis(1200));
+        assert_eq!(daemon.stop(), 0);
+    }
+    let _daemon = filled(&shop, "");
+    assert_eq!(keys(&shop), numbered("product:", 1..=3));
+}
+
+#[test]
+fn a_hash_loses_the_field_of_a_column_that_goes_and_keeps_the_applications() {
+    let shop = Shop::usual();
+    let daemon = shop.daemon(&[HASHES, NO_GUARD]).started();
+    daemon.sync();
+    shop.cache.call::<()>(&["HSET", "product:1", "likes", "4"]);
+    shop.sql("ALTER TABLE product DROP price, RENAME COLUMN sku TO code");
+    daemon.sync();
+    let fields = ["price", "sku", "code", "likes"].map(|name| field(&shop, "product:1", name));
+    assert_eq!(fields, [None, None, Some("KET-1".into()), Some("4".into())]);
+}
+
+#[test]
+fn a_hash_takes_the_spelling_of_an_edited_rule() {
+    let shop = Shop::usual();
+    shop.cache.call::<()>(&["HSET", "product:1", "categoryId", "10"]);
+    shop.daemon(&[HASHES, NO_GUARD]).started().sync();
+    let fields = ["categoryId", "category_id"].map(|name| field(&shop, "product:1", name));
+    assert_eq!(fields, [None, Some("10".into())]);
+}
+
+#[test]
+fn a_lost_hash_is_mended_although_a_counter_has_made_it_again() {
+    let shop = Shop::usual();
+    let daemon = shop.daemon(&[HASHES, NO_GUARD]).started();
+    daemon.sync();
+    let script = "redis.call('DEL', KEYS[1]) redis.call('HINCRBY', KEYS[1], 'likes', 1)";
+    shop.cache.call::<()>(&["EVAL", script, "1", "product:1"]);
+    wait_for("the row's fields to come back", || field(&shop, "product:1", "sku").is_some());
+    assert_eq!(field(&shop, "product:1", "likes").as_deref(), Some("1"));
+}
+
+#[test]
+fn mirrored_fields_come_back_when_their_hash_is_deleted() {
+    let shop = Shop::usual();
+    let _daemon = filled(&shop, "field: 'sku{id}'");
+    shop.cache.call::<()>(&["DEL", "product:1"]);
+    wait_for("the field to come back", || field(&shop, "product:1", "sku1").is_some());
+}

@@ -7,13 +7,14 @@ pub mod backfill;
 mod find;
 mod inspect;
 mod lookup;
+mod mend;
 mod owner;
 mod refresh;
 mod scan;
 mod sweep;
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use tokio::time::Instant;
@@ -33,6 +34,10 @@ pub struct Actions<S, C> {
     pub deadline: Cell<Option<Instant>>,
     /// The names under which this source claims keys, by the index of each mirror that it shares with other sources.
     claim_names: RefCell<BTreeMap<usize, Vec<String>>>,
+    /// The fields that each mirror of hashes has written since the session began, by its index.
+    written_fields: RefCell<BTreeMap<usize, BTreeSet<Vec<u8>>>>,
+    /// The hashes that a mirror has taken a field from, until Redis reports them.
+    shrunk_hashes: RefCell<BTreeSet<Vec<u8>>>,
 }
 
 /// An action calls this with each key that it deals with, and with the fingerprint of the value if it writes one.
@@ -41,13 +46,20 @@ pub type OnWrite<'a> = &'a dyn Fn(&[u8], Option<u64>);
 impl<S: Source, C: Cache> Actions<S, C> {
     pub fn new(database: Database<S>, cache: Rc<C>) -> Self {
         let plan = database.plan.clone();
-        Self {
+        let actions = Self {
             database,
             cache: RuleCache::new(cache, plan.clone()),
             plan,
             deadline: Cell::default(),
             claim_names: RefCell::default(),
+            written_fields: RefCell::default(),
+            shrunk_hashes: RefCell::default(),
+        };
+        // A column may go before anything has been written.
+        for rule in actions.plan.mirrors() {
+            actions.retired_fields(rule);
         }
+        actions
     }
 
     /// Only the daemon holds a lock, and only it has queues in which work can be tried again.

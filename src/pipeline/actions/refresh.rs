@@ -181,7 +181,13 @@ impl<S: Source, C: Cache> Actions<S, C> {
             decided => decided?,
         };
         let mut writes = Vec::new();
-        for (index, (old, found)) in olds.into_iter().zip(found).enumerate() {
+        let retired = self.retired_fields(rule);
+        for (index, (old, mut found)) in olds.into_iter().zip(found).enumerate() {
+            if let Found::One(Cached::Hash(parts)) = &mut found
+                && !retired.is_empty()
+            {
+                *parts = parts.chunks(2).filter(|pair| !retired.contains(&pair[0])).flatten().cloned().collect();
+            }
             if is_spared.get(index) != Some(&true) {
                 writes.extend(write(rule, items[index], old, found, mode));
             }
@@ -240,6 +246,10 @@ impl<S: Source, C: Cache> Actions<S, C> {
             // The guard is told first, since Redis's report of the write may arrive before the reply does.
             for write in &writes {
                 on_write(write.item.name, Some(write.new.fingerprint()));
+                let target = self.plan.target(write.item.origin.target);
+                if rule.effect.keeps_every_row() && target.is_field() && write.new == Cached::Absent {
+                    self.note_shrinking(target, &write.item);
+                }
             }
             let outcomes = self.cache.swap(&writes, self.deadline.get(), when_full).await?;
             if let Some(why) = outcomes.iter().find_map(Outcome::refusal) {

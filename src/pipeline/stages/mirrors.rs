@@ -82,7 +82,16 @@ impl Mirrors {
             let rule = &plan.rules[index];
             let running = shared.telemetry().sweeps.show(plan, &sweeps);
             let on_write = shared.guard.on_write();
-            match shared.actions.fill_mirror(rule, &mut left, &on_write, |rows| running.add_scanned(rows)).await {
+            let filling = async {
+                shared.actions.fill_mirror(rule, &mut left, &on_write, |rows| running.add_scanned(rows)).await?;
+                // Any other fill follows a sweep or a loss of keys, and neither leaves a key without its row.
+                if sweeps.0.values().any(|sweep| sweep.reason == Reason::Fill) {
+                    find_peers(shared).await?;
+                    shared.actions.remove_strays(rule, &mut left, &on_write).await?;
+                }
+                anyhow::Ok(())
+            };
+            match filling.await {
                 Err(error) if is_mysql(&error) || needs_person(&error) => {
                     shared.telemetry().report("refresh", &format!("rule {}: {}", rule.name, describe(&error)));
                     shared.queues.fills.push(Work { sweeps, ..Work::default() }, ticket);
@@ -133,18 +142,34 @@ impl Mirrors {
         }
     }
 
-    /// The keys that are gone, and that lead back to their rows.
+    /// The keys that are gone or have lost their fields, and that lead back to their rows.
     async fn lost_among(&self, shared: &Shared<impl Source, impl Cache>, items: &[Item<'_>]) -> Result<Items> {
+        let actions = &shared.actions;
         let mut lost = Items::default();
-        for (item, is_cached) in items.iter().zip(shared.actions.cache.holds(items).await?) {
-            let target = shared.actions.plan.target(item.origin.target);
-            if is_cached {
-                continue;
-            } else if shared.actions.database.catalog().values_of(target, item.name).is_some() {
+        let mut cached = BTreeMap::<_, Vec<_>>::new();
+        let mut to_fill = BTreeSet::new();
+        for (item, is_cached) in items.iter().zip(actions.cache.holds(items).await?) {
+            let target = actions.plan.target(item.origin.target);
+            if target.is_field() {
+                // Only the table knows which fields a hash had.
+                if !actions.has_shrunk(item.name) && !is_cached {
+                    to_fill.insert(target.rule.index);
+                } else if !is_cached {
+                    self.lost_blindly.borrow_mut().insert(target.rule.index);
+                }
+            } else if is_cached {
+                cached.entry(target.rule.index).or_default().push(*item);
+            } else if actions.database.catalog().values_of(target, item.name).is_some() {
                 lost.push(*item);
             } else {
                 self.lost_blindly.borrow_mut().insert(target.rule.index);
             }
+        }
+        for index in to_fill {
+            shared.owe(&actions.plan.rules[index], Owed::Fill, Reason::Fill);
+        }
+        for (index, items) in cached {
+            lost.extend(actions.damaged_among(&actions.plan.rules[index], &items).await?.iter());
         }
         Ok(lost)
     }

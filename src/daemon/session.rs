@@ -107,10 +107,10 @@ impl<'a> Session<'a> {
             }
         };
         let leading = async {
-            let StartingPoint { database, checkpoint, reasons, rules_ahead, superseded } =
+            let StartingPoint { database, checkpoint, reasons, rules_ahead, superseded, is_first } =
                 self.starting_point(true).await?;
             let actions = Actions::new(database, self.cache.clone());
-            let pipeline = Rc::new(Pipeline::resume(actions, &checkpoint, &reasons).await?);
+            let pipeline = Rc::new(Pipeline::resume(actions, &checkpoint, &reasons, is_first).await?);
             pipeline.set_deadline(deadline.get());
             let _leading = daemon.state().lead(pipeline.clone());
             let saver = CheckpointSaver::new(self, &pipeline, checkpoint, superseded);

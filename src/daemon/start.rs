@@ -25,6 +25,8 @@ pub struct StartingPoint {
     pub reasons: Vec<Reason>,
     pub rules_ahead: Vec<RuleAhead>,
     pub superseded: Vec<String>,
+    /// No checkpoint speaks for any of the rules.
+    pub is_first: bool,
 }
 
 impl Session<'_> {
@@ -152,7 +154,7 @@ impl Session<'_> {
             }
         }
         now.set_keys(database.catalog().known_keys());
-        Ok(StartingPoint { database, checkpoint: now, reasons, rules_ahead, superseded })
+        Ok(StartingPoint { database, checkpoint: now, reasons, rules_ahead, superseded, is_first: chosen.is_empty() })
     }
 
     /// Says why the log can't be read on from this checkpoint, if it can't. With `tries_start`, the server is also

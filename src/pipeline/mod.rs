@@ -52,7 +52,12 @@ pub struct Pipeline<S, C> {
 impl<S: Source, C: Cache> Pipeline<S, C> {
     /// For the daemon: with the guard, and with the replicas in the fence. It takes up the work that the checkpoint
     /// says is owed, for which `reasons` has one entry for each rule.
-    pub async fn resume(actions: Actions<S, C>, checkpoint: &Checkpoint, reasons: &[Reason]) -> Result<Self> {
+    pub async fn resume(
+        actions: Actions<S, C>,
+        checkpoint: &Checkpoint,
+        reasons: &[Reason],
+        is_first_start: bool,
+    ) -> Result<Self> {
         let is_watched = |target: &&Target| !target.rule.window.is_zero() || target.rule.effect.keeps_every_row();
         let prefixes: Vec<_> =
             actions.plan.targets.iter().filter(is_watched).map(|target| target.template.prefix()).collect();
@@ -65,7 +70,8 @@ impl<S: Source, C: Cache> Pipeline<S, C> {
             Guarding::Blind
         };
         let replicas = actions.database.source.replicas();
-        let pipeline = Self::new(actions, checkpoint.resume.clone(), guarding, replicas).await?;
+        let mut pipeline = Self::new(actions, checkpoint.resume.clone(), guarding, replicas).await?;
+        pipeline.mirrors.is_first_start = is_first_start;
         pipeline.mirrors.mended_evictions.set(checkpoint.evictions);
         for (rule, &reason) in pipeline.plan().rules.iter().zip(reasons) {
             let record = &checkpoint.rules[&rule.fingerprint];

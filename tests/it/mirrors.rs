@@ -209,11 +209,16 @@ fn field(shop: &Shop, key: &str, name: &str) -> Option<String> {
 }
 
 #[test]
-fn a_new_one_removes_the_keys_of_earlier_rows_and_no_others() {
+fn an_edited_one_removes_the_keys_of_earlier_rows_and_a_first_start_removes_none() {
     let shop = Shop::usual();
     shop.cache.set_all(&[("product:7", r#"{"id":7,"sku":"OLD-7"}"#), ("product:8", "41")]);
     shop.cache.call::<()>(&["SADD", "product:9", "al"]);
-    let _daemon = filled(&shop, "");
+    let mut daemon = filled(&shop, "");
+    assert_eq!(keys(&shop).len(), 6, "product:7 may be of a shard whose daemon is yet to start");
+    assert_eq!(daemon.stop(), 0);
+    daemon.write_config(&daemon.config().replace("[id, sku]", "[id, sku, price]"));
+    daemon.start();
+    daemon.sync();
     assert_eq!(keys(&shop), ["product:1", "product:2", "product:3", "product:8", "product:9"]);
 }
 

@@ -131,7 +131,7 @@ impl Host {
         let source = Rc::new(SimulatedSource::new(self.world.clone()));
         let database =
             Database::load(self.config.clone(), plan.clone(), source, Telemetry::new(), &KnownKeys::new()).await?;
-        let pipeline = Pipeline::resume(Actions::new(database, cache), &checkpoint, &reasons).await?;
+        let pipeline = Pipeline::resume(Actions::new(database, cache), &checkpoint, &reasons, own.is_none()).await?;
         // No other daemon wants the lock.
         pipeline.set_deadline(tokio::time::Instant::now() + Duration::from_secs(86_400));
         Ok((Rc::new(pipeline), checkpoint))

@@ -23,6 +23,9 @@ const LOSS_CHECK: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Mirrors {
+    /// No daemon has served this source here before, so a key with no row may be that of another server's shard,
+    /// whose daemon is yet to start too.
+    pub is_first_start: bool,
     /// Tells a fill that Redis has been emptied under it.
     emptied: Notify,
     /// Mirrored keys that Redis has reported.
@@ -85,7 +88,7 @@ impl Mirrors {
             let filling = async {
                 shared.actions.fill_mirror(rule, &mut left, &on_write, |rows| running.add_scanned(rows)).await?;
                 // Any other fill follows a sweep or a loss of keys, and neither leaves a key without its row.
-                if sweeps.0.values().any(|sweep| sweep.reason == Reason::Fill) {
+                if sweeps.0.values().any(|sweep| sweep.reason == Reason::Fill) && !self.is_first_start {
                     find_peers(shared).await?;
                     shared.actions.remove_strays(rule, &mut left, &on_write).await?;
                 }

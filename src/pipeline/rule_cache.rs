@@ -83,6 +83,11 @@ impl<C: Cache> RuleCache<C> {
         })
     }
 
+    /// As `in_reads`, for items that are sorted by target. Each chunk is of one target.
+    pub fn in_reads_by_target<'a, 'i>(&self, items: &'a [Item<'i>]) -> impl Iterator<Item = &'a [Item<'i>]> {
+        items.chunk_by(|a, b| a.origin.target == b.origin.target).flat_map(|alike| self.in_reads(alike))
+    }
+
     /// Cuts items that may hold anything into runs that can be read at once, by asking for their sizes.
     pub async fn runs_by_size(&self, items: &[Item<'_>]) -> Result<Vec<Range<usize>>> {
         let mut runs = Vec::new();

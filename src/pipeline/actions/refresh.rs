@@ -65,8 +65,7 @@ impl<S: Source, C: Cache> Actions<S, C> {
     /// Gives back the mirrored keys that couldn't be written, for the caller to try again.
     pub async fn refresh(&self, items: &Items, mode: Mode, on_write: OnWrite<'_>) -> Result<Items> {
         let unique = items.unique();
-        let chunks =
-            unique.chunk_by(|a, b| a.origin.target == b.origin.target).flat_map(|same| self.cache.in_reads(same));
+        let chunks = self.cache.in_reads_by_target(&unique);
         let refreshing = stream::iter(chunks).map(|chunk| self.refresh_chunk(chunk, mode, on_write));
         Ok(refreshing.buffer_unordered(CHUNKS_AT_ONCE).try_concat().await?.into_iter().collect())
     }
@@ -75,9 +74,7 @@ impl<S: Source, C: Cache> Actions<S, C> {
     pub async fn missing_among(&self, items: &Items) -> Result<Items> {
         let mut missing = Items::default();
         let unique = items.unique();
-        for chunk in
-            unique.chunk_by(|a, b| a.origin.target == b.origin.target).flat_map(|same| self.cache.in_reads(same))
-        {
+        for chunk in self.cache.in_reads_by_target(&unique) {
             let are_cached = self.cache.holds(chunk).await?;
             let absent: Vec<_> =
                 chunk.iter().zip(are_cached).filter(|(_, is_cached)| !is_cached).map(|(item, _)| *item).collect();

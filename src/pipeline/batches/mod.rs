@@ -142,7 +142,7 @@ impl<S: Source, F: AsyncFnMut(Batch) -> Result<()>> LogSink for Batcher<'_, S, F
             LogEvent::UnreadableRows { table } => {
                 let catalog = self.database.catalog();
                 let name = catalog.normal(table.clone());
-                for rule in [catalog.rules_concerned(&name), catalog.rules_below(&name)].concat() {
+                for rule in catalog.rules_affected(&name) {
                     self.sweeps().add_all(rule.targets.clone(), Reason::Schema);
                 }
             }

@@ -91,10 +91,8 @@ impl Survey {
         };
         let mut pace = Pace::new(shared.config().guard.rate);
         let visit = async |found: Items, _| {
-            for alike in found.unique().chunk_by(|a, b| a.origin.target == b.origin.target) {
-                for chunk in actions.cache.in_reads(alike) {
-                    self.find_foreign_keys(shared, fence, chunk).await?;
-                }
+            for chunk in actions.cache.in_reads_by_target(&found.unique()) {
+                self.find_foreign_keys(shared, fence, chunk).await?;
             }
             pace.after(found.len()).await;
             Ok(true)

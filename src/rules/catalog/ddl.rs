@@ -61,7 +61,7 @@ pub fn apply(
         }
     }
     if misread || missed_cascades {
-        for rule in [catalog.rules_concerned(name), catalog.rules_below(name)].concat() {
+        for rule in catalog.rules_affected(name) {
             sweeps.add_all(rule.targets.clone(), Reason::Schema);
         }
     }

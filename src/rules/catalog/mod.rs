@@ -143,6 +143,25 @@ impl Catalog {
         [self.rules_for(name), self.rules_reading(name)].concat()
     }
 
+    /// Every rule that a changed row of this table can affect, directly or through a cascade.
+    pub fn rules_affected(&self, name: &TableName) -> Vec<Rc<Rule>> {
+        [self.rules_concerned(name), self.rules_below(name)].concat()
+    }
+
+    /// The rules of the tables that a change to this one can reach through foreign keys.
+    fn rules_below(&self, name: &TableName) -> Vec<Rc<Rule>> {
+        let mut reached = BTreeSet::new();
+        let mut open = vec![name];
+        while let Some(parent) = open.pop() {
+            for child in self.children(parent) {
+                if reached.insert(child) {
+                    open.push(child);
+                }
+            }
+        }
+        reached.into_iter().flat_map(|table| self.rules_concerned(table)).collect()
+    }
+
     pub fn rules_in(&self, database: &str) -> impl Iterator<Item = &Rc<Rule>> {
         let names = move |table: &TableName| glob::fits(&self.normal(table.clone()).database, database);
         self.plan.rules.iter().filter(move |rule| rule.tables.iter().any(names))
@@ -179,20 +198,6 @@ impl Catalog {
     /// The tables whose rows a change to this one can alter directly.
     pub fn children(&self, name: &TableName) -> impl Iterator<Item = &TableName> {
         self.children.get(name).into_iter().flatten()
-    }
-
-    /// The rules of the tables that a change to this one can reach through foreign keys.
-    pub fn rules_below(&self, name: &TableName) -> Vec<Rc<Rule>> {
-        let mut reached = BTreeSet::new();
-        let mut open = vec![name];
-        while let Some(parent) = open.pop() {
-            for child in self.children(parent) {
-                if reached.insert(child) {
-                    open.push(child);
-                }
-            }
-        }
-        reached.into_iter().flat_map(|table| self.rules_concerned(table)).collect()
     }
 
     /// The rule's table in which to look first for the row of a key.
